@@ -1,0 +1,31 @@
+"""The linear algebra of machine learning, fitted fast on the CPU.
+
+Every public name is reachable as ``fastla.NAME``, and its module is imported on first use.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_EXPORTS = {
+    "_runtime.threads": ["get_num_threads", "num_threads", "set_num_threads"],
+    "linalg": ["gram", "matmul"],
+}
+_HOME = {name: module for module, names in _EXPORTS.items() for name in names}
+_MODULES = [module for module in _EXPORTS if not module.startswith("_")]
+
+__all__ = sorted(_HOME)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOME:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_HOME[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_MODULES, "__version__"])

@@ -1,0 +1,78 @@
+"""Turning what users pass into arrays that kernels can take, or into an error that names the argument."""
+
+import math
+import numbers
+import sys
+from typing import Any
+
+import numpy as np
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+def is_sparse(value: object) -> bool:
+    """Whether `value` is a SciPy sparse matrix or array, without importing SciPy."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(value)
+
+
+def working_dtype(dtype: np.dtype) -> np.dtype:
+    """float32 stays float32; every other real dtype is computed in float64."""
+    return FLOAT32 if dtype.kind == "f" and dtype.itemsize == 4 else FLOAT64
+
+
+def as_floats(value: Any, name: str) -> np.ndarray:
+    """`value` as an aligned float32 or float64 array in native byte order; copied only if it is not one already."""
+    if is_sparse(value):
+        raise ValueError(f"{name} must be dense; got a sparse {type(value).__name__}.")
+    if type(value) is not np.ndarray and "numpy.ma" in sys.modules and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries; fill or drop them.")
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind in "cmMV":
+            raise ValueError(f"its dtype is {array.dtype}")
+        return array.astype(working_dtype(array.dtype), copy=not array.flags.aligned)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of real numbers: {error}.") from error
+
+
+def as_matrix(value: Any, name: str) -> np.ndarray:
+    """Like `as_floats`, for a 2-D array that is not empty."""
+    array = as_floats(value, name)
+    require_matrix(array.shape, name)
+    return array
+
+
+def require_matrix(shape: tuple[int, ...], name: str) -> None:
+    if len(shape) != 2:
+        raise ValueError(f"{name} must be 2-D, with one row a sample; got shape {shape}.")
+    if 0 in shape:
+        raise ValueError(f"{name} must have at least one row and one column; got shape {shape}.")
+
+
+def require_finite(values: np.ndarray, name: str) -> None:
+    if not (values.size == 0 or (math.isfinite(values.min()) and math.isfinite(values.max()))):
+        raise ValueError(f"{name} contains {'NaN' if math.isnan(values.min()) else 'infinity'}.")
+
+
+def as_weights(value: Any, n: int, name: str = "sample_weight") -> np.ndarray | None:
+    """`n` finite, non-negative float64 weights that are not all zero, from an array or a number; None stays None."""
+    if value is None:
+        return None
+    weights = as_floats(value, name)
+    if weights.shape not in ((), (n,)):
+        raise ValueError(f"{name} must have shape ({n},), one weight a row; got shape {weights.shape}.")
+    require_finite(weights, name)
+    if weights.min() < 0:
+        raise ValueError(f"{name} must not be negative; got {weights.min()}.")
+    if weights.max() == 0:
+        raise ValueError(f"{name} must have at least one non-zero weight; all are zero.")
+    return np.full(n, weights, FLOAT64)
+
+
+def as_number(value: Any, name: str, minimum: float = -math.inf) -> float:
+    """A finite real number of at least `minimum`."""
+    if not isinstance(value, numbers.Real) or not math.isfinite(value) or value < minimum:
+        bound = f" of at least {minimum:g}" if minimum > -math.inf else ""
+        raise ValueError(f"{name} must be a finite number{bound}; got {value!r}.")
+    return float(value)

@@ -1,0 +1,1 @@
+"""Compiling, caching, threads and block sizes: what every kernel stands on."""

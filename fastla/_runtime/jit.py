@@ -1,0 +1,86 @@
+"""The one decorator that compiles a kernel.
+
+A kernel called from Python is compiled once per dtype (see `views`), releases the GIL and is cached on disk. Called
+from compiled code it is only linked into its caller, so LLVM optimises and emits a chain of calls once, not once a
+level. Kernels run without Numba's memory runtime: they cannot allocate, and take their workspace as arguments.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba import types
+from numba.core import codegen, compiler
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
+
+from fastla._runtime.cache import KernelCache
+from fastla._runtime.views import view_type
+
+# Every option is set, since a callee inherits from its caller those left open. No fast-math: the vector code
+# states its own order of operations, which keeps NaN, infinity and compensated sums meaningful.
+_OPTIONS = {
+    "nopython": True,
+    "error_model": "numpy",
+    "fastmath": False,
+    "boundscheck": False,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
+
+
+class _LinkOnlyLibrary(codegen.JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        """Left to the library that links this one."""
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _LinkOnlyCompiler(compiler.Compiler):
+    def compile_extra(self, func: Callable[..., Any]) -> Any:
+        self.state.flags.no_compile = True
+        self.state.library = _LinkOnlyLibrary(self.state.targetctx.codegen(), func.__qualname__)
+        return super().compile_extra(func)
+
+
+class _Callee(CPUDispatcher):
+    """A kernel as compiled code calls it."""
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        # Numba would compile once more for each constant argument.
+        return super().get_call_template(tuple(map(types.unliteral, args)), kws)
+
+    def add_overload(self, cres: Any) -> None:
+        key = object()
+        self.targetctx.insert_user_function(key, cres.fndesc, [cres.library])
+        self.overloads[tuple(cres.signature.args)] = cres._replace(entry_point=key)
+
+
+class Kernel(CPUDispatcher):
+    """A kernel as Python calls it."""
+
+    def __init__(self, func: Callable[..., Any], inline: bool) -> None:
+        options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": inline}
+        self.callee = _Callee(func, targetoptions=options, pipeline_class=_LinkOnlyCompiler)
+        super().__init__(func, targetoptions={**_OPTIONS, "nogil": True})
+        self._cache = KernelCache(f"{func.__module__}.{func.__name__}")
+        self._seen: set[tuple[types.Type, ...]] = set()
+
+    @property
+    def _numba_type_(self) -> types.Type:
+        return self.callee._numba_type_
+
+    def _compile_for_args(self, *args: Any) -> Any:
+        given = tuple(map(self.typeof_pyval, args))
+        wanted = tuple(map(view_type, given))
+        with global_compiler_lock:
+            entry_point = self.compile(wanted)
+            if given != wanted and given not in self._seen:
+                self._insert([kind._code for kind in given], entry_point, False)
+                self._seen.add(given)
+        return entry_point
+
+
+def njit(func: Callable[..., Any] | None = None, *, inline: bool = False) -> Any:
+    """Compile `func` on its first call. With `inline`, LLVM always inlines it into a compiled caller."""
+    return Kernel(func, inline) if func else lambda func: Kernel(func, inline)

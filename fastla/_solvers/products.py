@@ -1,0 +1,121 @@
+"""Plans for matrix products and Gram matrices of checked float32 or float64 arrays."""
+
+import math
+
+import numpy as np
+
+from fastla._runtime.machine import KC, MR, VECTOR_BYTES
+from fastla._runtime.team import launch, threads_for
+from fastla.kernels.columns import column_sums
+from fastla.kernels.gram import add_partials, gram_workspace_size, mirror, partial_grams
+from fastla.kernels.matmul import DOTS, ROWS, TILES, multiply_batch
+from fastla.kernels.product import workspace_size
+
+_NO_AXES = np.empty((0, 4), np.int64)
+_NONE = np.empty(0)
+_CHUNK = 16 * KC  # terms summed in the input's precision; such sums are added in float64
+_SPLIT_CELLS = 1 << 14  # an output this small is too little to share among threads, so the sums are split
+_PARTIAL_BYTES = 4 << 20
+
+
+def multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
+    """Set `c` to ``a @ b``. The three have one dtype and batch shape, and no empty axis.
+
+    `c` shares no memory with the others, and is contiguous along one of its last two axes.
+    """
+    m, n = c.shape[-2:]
+    k = a.shape[-1]
+    if c.ndim == 2 and k > 2 * _CHUNK and m * n <= _SPLIT_CELLS:
+        return _multiply_in_chunks(a, b, c)
+    size = c.itemsize
+    method, turn = _choose(a, b, c, m, n, k, size)
+    if turn:
+        a, b, c, m, n = b.mT, a.mT, c.mT, n, m
+    if method == DOTS and b.strides[-2] != size and k > 1:
+        b = np.ascontiguousarray(b.mT).mT
+    axes, items = _NO_AXES, 1
+    if c.ndim > 2:
+        items = c.size // (m * n)
+        steps = [[step // size for step in x.strides[:-2]] for x in (a, b, c)]
+        axes = np.array([c.shape[:-2], *steps]).T[::-1]
+        first = (0,) * (c.ndim - 2)
+        a, b, c = a[first], b[first], c[first]
+    threads = threads_for(items * (100 + (m * n * k / (2 * VECTOR_BYTES) + (m * k + k * n + 2 * m * n) / 16) * size))
+    scratch = np.empty((threads, workspace_size(n, k, size) if method == TILES else 0), c.dtype)
+    launch(multiply_batch, threads, method, a, b, c, axes, scratch)
+
+
+def _choose(a: np.ndarray, b: np.ndarray, c: np.ndarray, m: int, n: int, k: int, size: int) -> tuple[int, bool]:
+    """The routine for these shapes and layouts, and whether it computes the transposed product."""
+    (a_down, a_along), (b_down, b_along), (c_down, c_along) = a.strides[-2:], b.strides[-2:], c.strides[-2:]
+    few = 1 if k < 64 or c.ndim > 2 else min(k // 16, VECTOR_BYTES // size, 8)
+    if n <= few and n <= m and a_along == size and (b_down == size or c.ndim == 2):
+        return DOTS, False
+    if m <= few and b_down == size and (a_along == size or c.ndim == 2):
+        return DOTS, True
+    by_rows, by_columns = c_along == size or n == 1, c_down == size or m == 1
+    if m <= 2 * MR and m <= n and b_along == size and by_rows:
+        return ROWS, False
+    if n <= 2 * MR and a_down == size and by_columns:
+        return ROWS, True
+    return TILES, not by_rows or (by_columns and m > n)
+
+
+def _multiply_in_chunks(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
+    """A small product of long sums, as a batch of shorter ones."""
+    (m, n), k = c.shape, a.shape[1]
+    chunk = max(_CHUNK // 2, k // max(64, _PARTIAL_BYTES // c.nbytes))
+    count, rest = divmod(k, chunk)
+    partials = np.empty((count + bool(rest), m, n), c.dtype)
+    left = a[:, : k - rest].reshape(m, count, chunk).swapaxes(0, 1)
+    multiply(left, b[: k - rest].reshape(count, chunk, n), partials[:count])
+    if rest:
+        multiply(a[None, :, k - rest :], b[None, k - rest :], partials[count:])
+    with np.errstate(all="ignore"):
+        c[...] = partials.sum(axis=0, dtype=np.float64)
+
+
+def column_moments(x: np.ndarray, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each column's weighted mean, as an origin plus a small offset, and its variance, all in float64.
+
+    The origin is the heaviest row, so columns far from zero keep their digits. NaN and infinity in X propagate.
+    """
+    n, p = x.shape
+    origin = x[0 if weights is None else weights.argmax()].astype(np.float64)
+    chunk = max(KC, -(-n // 64))
+    sums = np.zeros((-(-n // chunk), 2, p))
+    threads = threads_for(x.size)
+    weighted = weights is not None
+    launch(column_sums, threads, x, chunk, origin, weights if weighted else _NONE, weighted, sums.reshape(-1, p))
+    with np.errstate(all="ignore"):
+        offset, square = sums.sum(axis=0) / (n if weights is None else weights.sum())
+        return origin, offset, np.maximum(square - offset * offset, 0)
+
+
+def gram_matrix(
+    x: np.ndarray, out: np.ndarray, shift: np.ndarray | None = None, weights: np.ndarray | None = None
+) -> None:
+    """Set the C-ordered `out` to Z'WZ, where Z is ``x - shift`` and W has `weights` on its diagonal.
+
+    Products are in the dtype of `x`, which `shift` shares; sums over chunks of rows are added in float64, in order.
+    """
+    n, p = x.shape
+    flags = 2 if weights is not None else int(shift is not None)
+    shift = np.zeros(p, x.dtype) if shift is None else shift
+    scale = _NONE if weights is None else np.sqrt(weights)
+    threads = threads_for(n * p * (p / (4 * VECTOR_BYTES) + 1 / 8) * x.itemsize)
+    scratch = np.empty((threads, gram_workspace_size(n, p, x.itemsize, flags > 0)), x.dtype)
+    chunk = _CHUNK if p * p > _SPLIT_CELLS else min(_CHUNK, max(KC, n // 16))
+    if out.dtype == x.dtype and (n <= chunk or (x.dtype == np.float64 and out.nbytes > _PARTIAL_BYTES)):
+        launch(partial_grams, threads, x, n, shift, scale, flags, out, scratch)
+    else:
+        slots = min(math.ceil(n / chunk), max(_PARTIAL_BYTES // (p * p * x.itemsize), math.ceil(threads * KC / p)))
+        partials, total = np.empty((slots * p, p), x.dtype), np.zeros((p, p))
+        for start in range(0, n, slots * chunk):
+            rows = x[start : start + slots * chunk]
+            filled = partials[: math.ceil(len(rows) / chunk) * p]
+            launch(partial_grams, threads, rows, chunk, shift, scale[start:], flags, filled, scratch)
+            launch(add_partials, threads_for(filled.size), filled, total, True)
+        with np.errstate(over="ignore"):
+            out[...] = total
+    launch(mirror, threads_for(p * p), out)
