@@ -43,6 +43,34 @@ def as_matrix(value: Any, name: str) -> np.ndarray:
     return array
 
 
+def as_sparse(value: Any, name: str, layout: str = "csr") -> Any:
+    """A SciPy sparse matrix as a canonical float32 or float64 "csr" or "csc" array. `value` itself is not changed."""
+    from scipy import sparse
+
+    require_matrix(value.shape, name)
+    if value.shape[layout == "csr"] >= 1 << 31:
+        raise ValueError(f"{name} must have fewer than 2^31 {'columns' if layout == 'csr' else 'rows'} when sparse.")
+    if value.format in ("lil", "dok", "dia"):
+        value = value.tocsr()
+    data = as_floats(value.data, name)
+    try:
+        # A new object over the same arrays, checked in full: SciPy's own conversions trust the indices.
+        if value.format == "coo":
+            matrix = sparse.coo_array((data, value.coords), shape=value.shape)
+        else:
+            matrix = getattr(sparse, f"{value.format}_array")((data, value.indices, value.indptr), shape=value.shape)
+            if (np.diff(matrix.indptr) < 0).any():
+                raise ValueError("indptr must not decrease")
+            matrix.check_format(full_check=True)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a valid sparse matrix: {error}.") from error
+    matrix = matrix.asformat(layout)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
+
+
 def require_matrix(shape: tuple[int, ...], name: str) -> None:
     if len(shape) != 2:
         raise ValueError(f"{name} must be 2-D, with one row a sample; got shape {shape}.")
@@ -50,7 +78,7 @@ def require_matrix(shape: tuple[int, ...], name: str) -> None:
         raise ValueError(f"{name} must have at least one row and one column; got shape {shape}.")
 
 
-def require_finite(values: np.ndarray, name: str) -> None:
+def require_finite(values: Any, name: str) -> None:
     if not (values.size == 0 or (math.isfinite(values.min()) and math.isfinite(values.max()))):
         raise ValueError(f"{name} contains {'NaN' if math.isnan(values.min()) else 'infinity'}.")
 

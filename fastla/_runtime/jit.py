@@ -29,6 +29,9 @@ _OPTIONS = {
 
 
 class _LinkOnlyLibrary(codegen.JITCodeLibrary):
+    def _optimize_functions(self, ll_module: Any) -> None:
+        ll_module.data_layout = self._codegen._data_layout
+
     def _optimize_final_module(self) -> None:
         """Left to the library that links this one."""
 

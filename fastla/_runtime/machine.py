@@ -15,13 +15,13 @@ class Machine(NamedTuple):
     mr: int  # rows of the register tile
     nv: int  # vectors in a row of the register tile; NR is nv times the lanes
     kc: int  # depth of a packed block
-    block_bytes: int  # size of a packed block: half of the smallest usual L2 cache
+    block_bytes: int  # size of a packed block, which is to stay in L2
     masked_store: bool  # whether a masked store is about as fast as a plain one
 
 
 TABLE = {
     "avx512": Machine("avx512", 64, 6, 4, 256, 512 << 10, True),
-    "avx2": Machine("avx2", 32, 6, 2, 256, 256 << 10, False),
+    "avx2": Machine("avx2", 32, 6, 2, 512, 512 << 10, False),
     "neon": Machine("neon", 16, 6, 4, 256, 256 << 10, False),
     "sse": Machine("sse", 16, 6, 2, 256, 128 << 10, False),
 }

@@ -13,7 +13,7 @@ from fastla.kernels.product import workspace_size
 
 _NO_AXES = np.empty((0, 4), np.int64)
 _NONE = np.empty(0)
-_CHUNK = 16 * KC  # terms summed in the input's precision; such sums are added in float64
+_CHUNK = 4096  # terms summed in the input's precision; such sums are added in float64
 _SPLIT_CELLS = 1 << 14  # an output this small is too little to share among threads, so the sums are split
 _PARTIAL_BYTES = 4 << 20
 
@@ -29,6 +29,10 @@ def multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
         return _multiply_in_chunks(a, b, c)
     size = c.itemsize
     method, turn = _choose(a, b, c, m, n, k, size)
+    if turn and method == ROWS and c.strides[-2] != size and m > 1:
+        narrow = np.empty(c.mT.shape, c.dtype).mT
+        multiply(a, b, narrow)
+        return np.copyto(c, narrow)
     if turn:
         a, b, c, m, n = b.mT, a.mT, c.mT, n, m
     if method == DOTS and b.strides[-2] != size and k > 1:
@@ -56,7 +60,7 @@ def _choose(a: np.ndarray, b: np.ndarray, c: np.ndarray, m: int, n: int, k: int,
     by_rows, by_columns = c_along == size or n == 1, c_down == size or m == 1
     if m <= 2 * MR and m <= n and b_along == size and by_rows:
         return ROWS, False
-    if n <= 2 * MR and a_down == size and by_columns:
+    if n <= 2 * MR and a_down == size and (by_columns or (k > 8 * n and m > 8 * n)):
         return ROWS, True
     return TILES, not by_rows or (by_columns and m > n)
 

@@ -2,7 +2,7 @@
 
 from fastla._runtime.jit import njit
 from fastla._runtime.views import Mat, Ptr
-from fastla.kernels.simd import gather, lanes, load, minimum, row_pointers, store, transpose
+from fastla.kernels.simd import lanes, load, load_first, minimum, prefetch, row_pointers, store, transpose
 
 
 @njit(inline=True)
@@ -26,18 +26,21 @@ def pack(source: Mat, index: Ptr | None, width: int, target: Ptr) -> None:
     step, depth, size = lanes(target), source.cols, panel_size(source.cols, width, target)
     if index is None and source.rs == 1:
         # Four lines of the source at a time, each read from end to end, suit both the prefetcher and the cache's sets.
-        for k0 in range(0, depth, 4):
-            panel = target
-            for first in range(0, source.rows, width):
-                count = minimum(width, source.rows - first)
-                for k in range(k0, minimum(k0 + 4, depth)):
-                    line = source.ptr + (k * source.cs + first)
-                    for j in range(0, count, step):
-                        if first + j + step <= source.rows:
-                            store(panel + (k * width + j), load(line + j, target))
-                        else:
-                            store(panel + (k * width + j), gather(line + j, 1, count - j, target))
-                panel += size
+        for k in range(0, depth, 4):
+            lines = row_pointers(source.ptr + k * source.cs, source.cs, None, depth - k, 4)
+            out = row_pointers(target + k * width, width, None, depth - k, 4)
+            first = panel = 0
+            while first < source.rows:
+                # Backwards, so that a vector which overhangs its line is overwritten by the start of the next.
+                j = (minimum(width, source.rows - first) - 1) // step * step
+                while j >= 0:
+                    at, left = first + j, source.rows - first - j
+                    for r in range(4):
+                        prefetch(lines[r] + (at + 8 * source.cs))
+                        line = load(lines[r] + at, target) if left >= step else load_first(lines[r] + at, left, target)
+                        store(out[r] + (panel + j), line)
+                    j -= step
+                first, panel = first + width, panel + size
         return
     turned = depth - depth % step if source.cs == 1 and width % step == 0 else 0
     for first in range(0, source.rows, width):

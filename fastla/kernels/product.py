@@ -8,6 +8,7 @@ from fastla._runtime.machine import BLOCK_BYTES, KC, LINE_BYTES, MC, MR, NV, VEC
 from fastla._runtime.views import Mat, Ptr, aligned, block, mat
 from fastla.kernels.pack import ceil_div, pack, panel_size, round_up
 from fastla.kernels.simd import (
+    convert,
     fma,
     lanes,
     load,
@@ -23,6 +24,7 @@ from fastla.kernels.tile import product_tile, store_tile
 
 BLOCK_VECTORS = BLOCK_BYTES // (KC * VECTOR_BYTES)  # width of a packed block of B
 _STREAMS = 16  # rows of an unpacked B that the prefetcher follows at once
+_SHORT = 8  # a dot product this short is quicker without vectors
 _NEAR_BYTES = 24 << 10  # a B this small stays in L1 as it is
 FULL = -(1 << 62)  # a `diagonal` that hides no tile
 
@@ -42,15 +44,16 @@ def _strip(a: Mat, b: Ptr, ldb: int, panel: int, c: Mat, first: int, add: bool, 
     j = first // (NV * step) * (NV * step)
     b += j // (NV * step) * panel
     fetched = 0 if a.cs == 1 and c.cols > 2 * NV * step else a.cols
+    burst = 2 * line if a.cols * NV * step <= 2 * line * c.cols else 4 * line
     while j + NV * step <= c.cols:
         for r in range(MR):
             for offset in range(0, NV * step, line):
                 prefetch(c[r] + (j + offset + line - 1))
         if fetched < a.cols:
             for r in range(MR):
-                for offset in range(0, 2 * line, line):
+                for offset in range(0, burst, line):
                     prefetch(ahead + (r * a.rs + fetched + offset))
-            fetched += 2 * line
+            fetched += burst
         store_tile(out, j, product_tile(a.cols, left, a.cs, b, ldb, None, NV), None, add)
         j += NV * step
         b += panel
@@ -120,8 +123,16 @@ def multiply_dots(a: Mat, b: Mat, c: Mat) -> None:
     for i in range(0, c.rows, 4):
         count = minimum(4, c.rows - i)
         r0, r1, r2, r3 = row_pointers(a[i], a.rs, None, count, 4)
+        o0, o1, o2, o3 = row_pointers(c[i], c.rs, None, count, 4)
         for j in range(c.cols):
-            column = b.T[j]
+            column, at = b.T[j], j * c.cs
+            if depth < _SHORT:
+                s0 = s1 = s2 = s3 = convert(0, c)
+                for k in range(depth):
+                    y = column[k]
+                    s0, s1, s2, s3 = fma(r0[k], y, s0), fma(r1[k], y, s1), fma(r2[k], y, s2), fma(r3[k], y, s3)
+                o0[at], o1[at], o2[at], o3[at] = s0, s1, s2, s3
+                continue
             w0 = w1 = w2 = w3 = splat(c, 0, 2)
             for k in range(0, whole, 2 * step):
                 x = load(column + k, 2)
@@ -132,6 +143,4 @@ def multiply_dots(a: Mat, b: Mat, c: Mat) -> None:
                 x = load_first(column + whole, left, 2)
                 w0, w1 = fma(load_first(r0 + whole, left, 2), x, w0), fma(load_first(r1 + whole, left, 2), x, w1)
                 w2, w3 = fma(load_first(r2 + whole, left, 2), x, w2), fma(load_first(r3 + whole, left, 2), x, w3)
-            o0, o1, o2, o3 = row_pointers(c[i], c.rs, None, count, 4)
-            at = j * c.cs
             o0[at], o1[at], o2[at], o3[at] = reduce_sum(w0), reduce_sum(w1), reduce_sum(w2), reduce_sum(w3)

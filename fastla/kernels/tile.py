@@ -52,7 +52,7 @@ def _absolute(builder: Any, a: Any, b: Any, total: Any) -> Any:
     return builder.fadd(total, emit_math(builder, "fabs", builder.fsub(a, b)))
 
 
-product_tile = _tile("product_tile", lambda builder, *args: emit_math(builder, "fmuladd", *args), 4)
+product_tile = _tile("product_tile", lambda builder, *args: emit_math(builder, "fmuladd", *args), 1)
 squared_tile = _tile("squared_tile", _squared, 1)  # (a - b)^2
 absolute_tile = _tile("absolute_tile", _absolute, 1)  # |a - b|
 

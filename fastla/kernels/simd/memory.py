@@ -91,7 +91,9 @@ def load(typing: Any, ptr: Any, width: Any) -> Any:
 def load_first(typing: Any, ptr: Any, used: Any, width: Any) -> Any:
     """Load at most `used` elements; other lanes are zero and their memory is not touched."""
     vec = vec_type(ptr, width)
-    return vec(ptr, types.intp, width), lambda context, builder, _, args: emit_load(builder, args[0], vec.count, args[1])
+    return vec(ptr, types.intp, width), lambda context, builder, _, args: emit_load(
+        builder, args[0], vec.count, args[1]
+    )
 
 
 @intrinsic(prefer_literal=True)

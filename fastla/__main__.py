@@ -1,0 +1,5 @@
+"""``python -m fastla``."""
+
+from fastla._cli import main
+
+raise SystemExit(main())
