@@ -9,9 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from numba import types
-from numba.core import codegen, compiler
+from numba.core import cgutils, codegen, compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
+from numba.extending import intrinsic
 
 from fastla._runtime.cache import KernelCache
 from fastla._runtime.views import view_type
@@ -87,3 +88,18 @@ class Kernel(CPUDispatcher):
 def njit(func: Callable[..., Any] | None = None, *, inline: bool = False) -> Any:
     """Compile `func` on its first call. With `inline`, LLVM always inlines it into a compiled caller."""
     return Kernel(func, inline) if func else lambda func: Kernel(func, inline)
+
+
+def by_class(kernels: dict[type, Kernel]) -> Any:
+    """One name for several kernels: the named tuple class of the first argument picks one while compiling."""
+
+    def choose(typing: Any, *args: Any) -> Any:
+        callee = kernels[args[0].instance_class]._numba_type_
+        chosen = callee.get_call_type(typing, args, {})
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return context.get_function(callee, chosen)(builder, cgutils.unpack_tuple(builder, values[0]))
+
+        return chosen.return_type(types.StarArgTuple.from_types(chosen.args)), generate
+
+    return intrinsic(choose)

@@ -1,0 +1,26 @@
+"""Kernels and distances between the rows of dense or sparse matrices."""
+
+from fastla.pairwise._kernels import (
+    cosine_similarity,
+    euclidean_distances,
+    laplacian_kernel,
+    linear_kernel,
+    pairwise_kernels,
+    polynomial_kernel,
+    rbf_kernel,
+    sigmoid_kernel,
+)
+from fastla.pairwise._mercer import MercerResult, check_mercer
+
+__all__ = [
+    "MercerResult",
+    "check_mercer",
+    "cosine_similarity",
+    "euclidean_distances",
+    "laplacian_kernel",
+    "linear_kernel",
+    "pairwise_kernels",
+    "polynomial_kernel",
+    "rbf_kernel",
+    "sigmoid_kernel",
+]
