@@ -11,6 +11,19 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "_runtime.threads": ["get_num_threads", "num_threads", "set_num_threads"],
     "linalg": ["gram", "matmul"],
+    "pairwise": [
+        "MercerResult",
+        "check_mercer",
+        "cosine_similarity",
+        "euclidean_distances",
+        "laplacian_kernel",
+        "linear_kernel",
+        "pairwise_kernels",
+        "polynomial_kernel",
+        "rbf_kernel",
+        "sigmoid_kernel",
+    ],
+    "svm": ["SVC", "SVCCV", "SVR", "OneClassSVM", "svc_path"],
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}
 _MODULES = [module for module in _EXPORTS if not module.startswith("_")]

@@ -1,0 +1,77 @@
+"""Running the compiled SMO solver on a batch of problems, in one precision."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastla._checks import FLOAT64
+from fastla._runtime.machine import LINE_BYTES, PANEL_BYTES, VECTOR_BYTES
+from fastla._runtime.team import launch, threads_for
+from fastla._solvers.sources import make_panels
+from fastla._solvers.space import View
+from fastla.kernels.smo import state
+from fastla.kernels.smo.block import PAD_VECTORS
+from fastla.kernels.smo.newton import NEWTON_ROWS
+from fastla.kernels.smo.solver import FINISHED, PAUSED, advance
+from fastla.kernels.smo.state import Batch, Settings, Workspace
+
+_STEP_CYCLES = 2e8  # a thread's work between two chances to obey Ctrl-C
+_WORTH_CACHING = 5  # cycles: a cheaper kernel value is computed again
+_SHARED_ROWS = 4096  # a problem this large has enough work in each round for several threads
+
+
+class Options(NamedTuple):
+    tol: float
+    max_iter: int  # pair steps a problem; negative for the solver's own limit
+    cache_bytes: float
+    shrinking: bool
+    epsilon: float = 0.0
+
+
+def working_set_size(n: int) -> int:
+    """Larger sets need fewer rounds, but each pair step and the block cost more."""
+    return n if n <= 160 else 128 if n < 1536 else 256 if n < 8192 else 512
+
+
+def run(view: View, batch: Batch, options: Options, report: Callable[[int, float], None]) -> None:
+    """Solve the batch's chains in place. `report` gets the count of finished problems and the largest open gap.
+
+    The cache of a problem does not depend on the thread count, so neither does any result.
+    """
+    dtype, chains, sizes = view.source.norms.dtype, len(batch.chains), np.diff(batch.start)
+    n, pad = int(sizes.max()), PAD_VECTORS * VECTOR_BYTES // dtype.itemsize
+    size, length = working_set_size(n), max(n, state.BINS) + PANEL_BYTES
+    block_cells = (size + max(state.LOCAL_ROWS, NEWTON_ROWS)) * (size + 2 * pad) + LINE_BYTES
+    slot_bytes = 8 * (length * (state.INTEGER_ROWS + state.FLOAT_ROWS) + 2 * block_cells)
+    budget = options.cache_bytes - 2 * batch.values.nbytes
+    cells = int(min(n * n, max(0, 0.9 * budget - slot_bytes) / dtype.itemsize)) if view.cycles > _WORTH_CACHING else 0
+
+    threads = threads_for(float(sizes[batch.chains].sum()) * min(n, 1000) * (view.cycles + 1) / 8)
+    slots = min(threads, chains, max(1, int(budget // (slot_bytes + cells * dtype.itemsize))))
+    if n >= _SHARED_ROWS and (slots < threads or chains < 2 * threads):
+        slots = 1
+    if slots > 1 or n * view.cycles < 2048:
+        threads = slots
+    space = Workspace(
+        np.empty((slots * state.INTEGER_ROWS, length), np.int64),
+        np.empty((slots * state.FLOAT_ROWS, length)),
+        np.empty((slots, block_cells), dtype),
+        np.empty((slots, cells), dtype),
+    )
+    current = space.integers[state.STATE :: state.INTEGER_ROWS, state.PROBLEM]
+    current[:] = -1
+    factors = np.zeros((slots, block_cells)) if dtype == FLOAT64 else None
+    chunk = int(min(max(4 * _STEP_CYCLES / (n * view.cycles), 64), 1024))
+    settings = Settings(options.epsilon, options.tol, view.noise, options.shrinking, size, chunk, view.cycles, cells)
+    panels, control = make_panels(view.source, threads), np.zeros(3, np.int64)
+    work = _STEP_CYCLES * (1 if slots > 1 else min(threads, 2))
+    while True:
+        launch(
+            advance, threads, view.formula, view.source, batch, settings, space, factors, panels, control, chains, work
+        )
+        busy = current[current >= 0]
+        report(int(control[FINISHED]), float(batch.report[busy if len(busy) else batch.chains, state.GAP].max()))
+        if not (len(busy) or control[PAUSED]):
+            return
+        control[PAUSED] = 0

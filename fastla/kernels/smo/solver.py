@@ -1,0 +1,260 @@
+"""The rounds of the solver, over a batch of problems."""
+
+import math
+
+from fastla._runtime.jit import njit
+from fastla._runtime.team import atomic_add, atomic_read, parallel, solo
+from fastla._runtime.views import Mat, Ptr, aligned, block, mat
+from fastla.kernels.pack import round_up
+from fastla.kernels.panel import Formula, Panels, Source
+from fastla.kernels.simd import lanes, maximum, minimum
+from fastla.kernels.smo.block import PAD_VECTORS, place, take_pair_steps
+from fastla.kernels.smo.newton import take_newton_steps
+from fastla.kernels.smo.residuals import apply_changes, sweep
+from fastla.kernels.smo.select import choose, score, shrink, unshrink
+from fastla.kernels.smo.state import (
+    ACTIVE,
+    APPLIED,
+    BETA,
+    BIAS,
+    CACHE_USED,
+    CACHED_AT,
+    CHANGE,
+    CHANGED,
+    DEPTH,
+    DOUBT,
+    FIRST,
+    FLOAT_ROWS,
+    GAP,
+    GROWTH,
+    INF,
+    INTEGER_ROWS,
+    ITERATIONS,
+    LAST,
+    LEVEL_GAP,
+    LIMIT,
+    LIST,
+    LOCAL_BETA,
+    LOCAL_DIAGONAL,
+    LOCAL_LOWER,
+    LOCAL_RESIDUAL,
+    LOCAL_ROWS,
+    LOCAL_UPPER,
+    LOWER,
+    MEMBER,
+    MEMBERS,
+    NORMS,
+    ORDER,
+    OTHER_LIST,
+    PENDING,
+    PROBLEM,
+    RESIDUAL,
+    RISE,
+    SAVED_COUNT,
+    SOURCE,
+    STATE,
+    STUCK,
+    TARGET,
+    UPPER,
+    Batch,
+    Settings,
+    Workspace,
+    is_free,
+)
+
+NEXT_CHAIN, PAUSED, FINISHED = range(3)  # entries of `control`
+_BURSTS, _BURST = 6, 6  # a round takes at most this many bursts, of this many pair steps a member
+
+
+@njit
+def _begin(v: Mat, rows: Ptr, stale: Ptr, growth: float, ints: Mat, floats: Mat) -> None:
+    """Make every row active, and queue the whole of b for the stale ones."""
+    state, beta, residual, front, count, l1, l2 = ints[STATE], v[BETA], v[RESIDUAL], 0, 0, 0.0, 0.0
+    for p in range(v.cols):
+        if growth:  # b scales with the bounds, and so does Kb
+            old, target = beta[p - v.cols], v[TARGET][p]
+            residual[p] = target - growth * (target - residual[p - v.cols])
+            beta[p] = minimum(maximum(growth * old, v[LOWER][p]), v[UPPER][p])
+            if old == v[UPPER][p - v.cols] or old == v[LOWER][p - v.cols]:
+                beta[p] = v[UPPER if old == v[UPPER][p - v.cols] else LOWER][p]
+        else:
+            ints[CACHED_AT][p] = -1
+        if stale[p]:
+            front, residual[p] = front + 1, v[TARGET][p]
+        ints[CHANGED][count], floats[CHANGE][count] = p, beta[p]
+        count, l1, l2 = count + (beta[p] != 0), l1 + abs(beta[p]), l2 + beta[p] * beta[p]
+    at, back = 0, front
+    for p in range(v.cols):
+        a = at if stale[p] else back
+        ints[ORDER][a], ints[SOURCE][a], at, back = p, rows[p], at + (stale[p] != 0), back + (stale[p] == 0)
+    state[DEPTH] = state[SAVED_COUNT] = state[MEMBERS] = state[APPLIED] = state[FIRST] = state[STUCK] = 0
+    state[ACTIVE], state[LAST], state[PENDING] = v.cols, front, count if front else 0
+    state[CACHE_USED], floats[NORMS][0], floats[NORMS][1] = state[CACHE_USED] if growth else 0, l1, l2
+
+
+@njit
+def _bias(v: Mat, top: float, bottom: float, floats: Mat) -> float:
+    """The multiplier of the equality: the mean rise of the free variables, or the middle of what is feasible."""
+    total, count = 0.0, 0
+    for p in range(v.cols):
+        if is_free(v[BETA][p], v[LOWER][p], v[UPPER][p]):
+            total, count = total + floats[RISE][p], count + 1
+    return total / count if count else -bottom if top == -INF else top if bottom == -INF else (top - bottom) / 2
+
+
+@njit
+def _load_block(
+    team: Ptr, f: Formula, x: Source, rows: Ptr, k: Mat, ints: Mat, cache: Mat, sums: Ptr, panels: Panels
+) -> int:
+    """Fill `k` for the members, put in LIST with those that are not cached first. Returns how many those are."""
+    chosen, sources, front, back = ints[LIST], ints[OTHER_LIST], 0, k.rows
+    for a in range(k.rows):
+        p = ints[MEMBER][a]
+        if ints[CACHED_AT][p] < 0:
+            chosen[front], sources[front], front = p, rows[p], front + 1
+        else:
+            chosen[back - 1], sources[back - 1], back = p, rows[p], back - 1
+    sweep(team, f, x, sources, sources, sums, sums, block(k, 0, 0, front, k.rows), panels)
+    for a in range(k.rows):
+        line = k[a]
+        if a >= front:
+            stored = cache[ints[CACHED_AT][chosen[a]]]
+            for b in range(k.rows):
+                line[b] = stored[chosen[b]]
+        for b in range(k.rows, k.cols):
+            line[b] = 0
+    return front
+
+
+@njit
+def _solve_block(
+    v: Mat,
+    k: Mat,
+    epsilon: float,
+    centre: float,
+    tol: float,
+    limit: int,
+    ints: Mat,
+    floats: Mat,
+    factors: Mat | None,
+    slot: int,
+) -> int:
+    """Solve on the members in LIST, queue their changes for the active rows, and return the pair steps taken."""
+    state, chosen, local = ints[STATE], ints[LIST], mat(k[k.rows], LOCAL_ROWS, k.cols, k.rs, 1)
+    for a in range(k.cols):
+        beta = lower = upper = residual = own = 0.0
+        if a < k.rows:
+            p, own = chosen[a], k[a][a]
+            beta, lower, upper, residual = v[BETA][p], v[LOWER][p], v[UPPER][p], v[RESIDUAL][p] - centre
+        floats[LOCAL_LOWER][a], floats[LOCAL_UPPER][a] = lower, upper
+        local[LOCAL_RESIDUAL][a], local[LOCAL_DIAGONAL][a] = residual, own
+        place(local, floats, a, beta, epsilon)
+    steps = 0
+    for _ in range(_BURSTS):
+        burst = minimum(_BURST * k.cols, limit - steps)
+        taken = take_pair_steps(k, local, floats, epsilon, tol, burst)
+        steps += taken
+        if taken < burst or steps == limit:
+            break
+        if factors is not None:
+            take_newton_steps(k, local, floats, epsilon, ints[OTHER_LIST], mat(factors[slot], k.rows, k.rs, k.rs, 1))
+    count, norms = 0, floats[NORMS]
+    for a in range(k.rows):
+        p, new = chosen[a], floats[LOCAL_BETA][a]
+        old, v[BETA][p] = v[BETA][p], new
+        ints[CHANGED][count], floats[CHANGE][count], count = p, new - old, count + (new != old)
+        norms[0], norms[1] = norms[0] + (abs(new) - abs(old)), norms[1] + (new * new - old * old)
+    state[APPLIED], state[PENDING], state[FIRST], state[LAST], state[STUCK] = 0, count, 0, state[ACTIVE], count == 0
+    return steps
+
+
+@parallel
+def _work(
+    slot: int,
+    worker: int,
+    team: Ptr,
+    f: Formula,
+    x: Source,
+    batch: Batch,
+    s: Settings,
+    space: Workspace,
+    factors: Mat | None,
+    panels: Panels,
+    control: Ptr,
+    chains: int,
+    budget: float,
+) -> None:
+    ints = block(space.integers, slot * INTEGER_ROWS, 0, INTEGER_ROWS, space.integers.cols)
+    floats = block(space.floats, slot * FLOAT_ROWS, 0, FLOAT_ROWS, space.floats.cols)
+    panels = Panels(_from_row(panels.floats, slot), _from_row(panels.index, slot), _from_row(panels.slots, slot))
+    state, spent, starting = ints[STATE], 0.0, False
+    while starting or (spent < budget and not atomic_read(control + PAUSED)):
+        if state[PROBLEM] < 0:
+            chain = atomic_add(control + NEXT_CHAIN, 1)
+            if chain >= chains:
+                return
+            state[PROBLEM], starting = batch.chains[chain], True
+        first, report = batch.start[state[PROBLEM]], batch.report[state[PROBLEM]]
+        n, rows = batch.start[state[PROBLEM] + 1] - first, batch.rows + first
+        v, cache = block(batch.values, 0, first, 5, n), mat(space.cache[slot], minimum(s.cache_cells // n, n), n, n, 1)
+        spent += 30.0 * n
+        if starting:
+            _begin(v, rows, batch.stale + first, report[GROWTH], ints, floats)
+            starting = False
+        if state[APPLIED] < state[PENDING]:
+            spent += apply_changes(team, f, x, s, v, rows, ints, floats, cache, panels)
+            continue
+        top, bottom = score(v, s.epsilon, ints, floats)
+        # The errors of the kernel values in a residual mostly cancel, but those of repeated rows add up.
+        doubt = s.noise * (4 * math.sqrt(maximum(floats[NORMS][1], 0)) + floats[NORMS][0] / 8)
+        gap, goal = top + bottom, maximum(maximum(s.tol - 2 * doubt, s.tol / 2), doubt / 8)
+        report[GAP], report[DOUBT], limit = gap, doubt, int(report[LIMIT] - report[ITERATIONS])
+        done = limit <= 0 or state[STUCK] != 0 or not goal < gap < INF
+        if state[DEPTH] and (done or gap < floats[LEVEL_GAP][state[DEPTH] - 1]):
+            unshrink(v, ints, floats)
+            state[STUCK] = 0
+        elif done:
+            report[BIAS] = _bias(v, top, bottom, floats)
+            atomic_add(control + FINISHED, 1)
+            starting = state[PROBLEM] + 1 < batch.report.rows and batch.report[state[PROBLEM] + 1][GROWTH] > 0
+            state[PROBLEM] = state[PROBLEM] + 1 if starting else -1
+        else:
+            if s.shrinking and state[ACTIVE] > s.size:
+                shrink(v, rows, top, bottom, ints, floats)
+            size = choose(v, s.size, top, bottom, ints, floats)
+            columns = round_up(size, PAD_VECTORS * lanes(cache))
+            k = mat(aligned(space.block[slot]), size, columns, columns + PAD_VECTORS * lanes(cache), 1)
+            spent += _load_block(team, f, x, rows, k, ints, cache, floats.ptr, panels) * size * s.cycles
+            tol = maximum(0.9 * goal, gap * (0.1 if size < state[ACTIVE] else 1e-4))
+            steps = _solve_block(v, k, s.epsilon, (top - bottom) / 2, tol, limit, ints, floats, factors, slot)
+            report[ITERATIONS] += steps
+            spent += steps * size * (2.0 if steps < _BURST * size else size / 20)
+    atomic_add(control + PAUSED, 1)
+
+
+@njit(inline=True)
+def _from_row(m: Mat, row: int) -> Mat:
+    return block(m, row, 0, m.rows, m.cols)
+
+
+@njit
+def advance(
+    team: Ptr,
+    f: Formula,
+    x: Source,
+    batch: Batch,
+    s: Settings,
+    space: Workspace,
+    factors: Mat | None,
+    panels: Panels,
+    control: Ptr,
+    chains: int,
+    budget: float,
+) -> None:
+    """Work on the batch until it is finished, or until some slot has spent `budget` cycles.
+
+    Several slots solve one problem each; a single slot uses the whole team. `factors` is scratch for Newton steps.
+    """
+    slots = space.cache.rows
+    inner = solo(team) if slots > 1 else team
+    _work(team, slots, inner, f, x, batch, s, space, factors, panels, control, chains, budget)
