@@ -7,12 +7,13 @@ import numpy as np
 from fastla._runtime.machine import KC, MR, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
 from fastla.kernels.columns import column_sums
-from fastla.kernels.gram import add_partials, gram_workspace_size, mirror, partial_grams
+from fastla.kernels.gram import Rows, add_partials, gram_workspace_size, mirror, partial_grams
 from fastla.kernels.matmul import DOTS, ROWS, TILES, multiply_batch
 from fastla.kernels.product import workspace_size
 
 _NO_AXES = np.empty((0, 4), np.int64)
 _NONE = np.empty(0)
+_NO_ROWS, _NO_COLUMNS = np.empty(0, np.int64), np.empty((0, 0))
 _CHUNK = 4096  # terms summed in the input's precision; such sums are added in float64
 _SPLIT_CELLS = 1 << 14  # an output this small is too little to share among threads, so the sums are split
 _PARTIAL_BYTES = 4 << 20
@@ -97,29 +98,46 @@ def column_moments(x: np.ndarray, weights: np.ndarray | None = None) -> tuple[np
 
 
 def gram_matrix(
-    x: np.ndarray, out: np.ndarray, shift: np.ndarray | None = None, weights: np.ndarray | None = None
+    x: np.ndarray,
+    out: np.ndarray,
+    shift: np.ndarray | None = None,
+    weights: np.ndarray | None = None,
+    *,
+    y: np.ndarray | None = None,
+    rows: np.ndarray | None = None,
+    dtype: np.dtype | None = None,
 ) -> None:
-    """Set the C-ordered `out` to Z'WZ, where Z is ``x - shift`` and W has `weights` on its diagonal.
+    """Set the C-ordered `out` to Z'WZ, where Z is ``[x, y] - shift`` and W has `weights` on its diagonal.
 
-    Products are in the dtype of `x`, which `shift` shares; sums over chunks of rows are added in float64, in order.
+    If `out` has one more row and column than that, Z ends in a column of ones. `y` is a float64 matrix. Given the
+    int64 `rows`, only those rows of x, y and `weights` count. Products are in `dtype`, by default that of `x`; sums
+    over chunks of rows are added in float64, in order.
     """
-    n, p = x.shape
-    flags = 2 if weights is not None else int(shift is not None)
-    shift = np.zeros(p, x.dtype) if shift is None else shift
-    scale = _NONE if weights is None else np.sqrt(weights)
-    threads = threads_for(n * p * (p / (4 * VECTOR_BYTES) + 1 / 8) * x.itemsize)
-    scratch = np.empty((threads, gram_workspace_size(n, p, x.itemsize, flags > 0)), x.dtype)
+    n, p, dtype = len(x if rows is None else rows), len(out), dtype or x.dtype
+    z = Rows(
+        x,
+        _NO_COLUMNS if y is None else y,
+        np.zeros(p) if shift is None else shift.astype(np.float64, copy=False),
+        _NO_ROWS if rows is None else rows,
+        _NONE if weights is None else np.sqrt(weights),
+        rows is not None,
+        weights is not None,
+    )
+    size = dtype.itemsize
+    threads = threads_for(n * p * (p / (4 * VECTOR_BYTES) + 1 / 8) * size)
+    scratch = np.zeros((threads, gram_workspace_size(n, p, size)), dtype)
     chunk = _CHUNK if p * p > _SPLIT_CELLS else min(_CHUNK, max(KC, n // 16))
-    if out.dtype == x.dtype and (n <= chunk or (x.dtype == np.float64 and out.nbytes > _PARTIAL_BYTES)):
-        launch(partial_grams, threads, x, n, shift, scale, flags, out, scratch)
+    if out.dtype == dtype and (n <= chunk or (size == 8 and out.nbytes > 2 * _PARTIAL_BYTES)):
+        launch(partial_grams, threads, z, 0, n, n, out, scratch)
     else:
-        slots = min(math.ceil(n / chunk), max(_PARTIAL_BYTES // (p * p * x.itemsize), math.ceil(threads * KC / p)))
-        partials, total = np.empty((slots * p, p), x.dtype), np.zeros((p, p))
+        slots = math.ceil(threads * KC / p)
+        slots = min(math.ceil(n / chunk), max(_PARTIAL_BYTES // (p * p * size * threads) * threads, slots))
+        partials, total = np.empty((slots * p, p), dtype), np.zeros((p, p))
         for start in range(0, n, slots * chunk):
-            rows = x[start : start + slots * chunk]
-            filled = partials[: math.ceil(len(rows) / chunk) * p]
-            launch(partial_grams, threads, rows, chunk, shift, scale[start:], flags, filled, scratch)
-            launch(add_partials, threads_for(filled.size), filled, total, True)
+            stop = min(start + slots * chunk, n)
+            filled = partials[: math.ceil((stop - start) / chunk) * p]
+            launch(partial_grams, threads, z, start, stop, chunk, filled, scratch)
+            launch(add_partials, threads_for(filled.size), filled, total)
         with np.errstate(over="ignore"):
             out[...] = total
     launch(mirror, threads_for(p * p), out)

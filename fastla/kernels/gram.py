@@ -1,75 +1,136 @@
-"""Gram matrices of shifted, weighted rows."""
+"""Gram matrices of shifted, weighted rows.
+
+A block of rows is shifted, scaled and packed once, into panels NR wide that serve as both operands of the tile.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
 
 from fastla._runtime.jit import njit
-from fastla._runtime.machine import KC, LINE_BYTES, MC, NV, VECTOR_BYTES
+from fastla._runtime.machine import BLOCK_BYTES, KC, LINE_BYTES, MC, MR, NV, VECTOR_BYTES
 from fastla._runtime.team import parallel, team_size
-from fastla._runtime.views import Mat, Ptr, aligned, block, mat
-from fastla.kernels.pack import ceil_div, pack, round_up
-from fastla.kernels.product import BLOCK_VECTORS, multiply_tiles, workspace_size
-from fastla.kernels.simd import convert, lanes, load, load_first, minimum, row_pointers, store, transpose
+from fastla._runtime.views import Mat, Ptr, aligned, block, stack
+from fastla.kernels.pack import ceil_div, round_up
+from fastla.kernels.simd import (
+    convert,
+    gather,
+    lanes,
+    load,
+    load_first,
+    minimum,
+    prefetch,
+    row_pointers,
+    store,
+    transpose,
+)
+from fastla.kernels.tile import product_tile, store_tile
+
+DEPTH = KC // 2  # rows in a packed block
+_PANELS = BLOCK_BYTES // (2 * DEPTH * NV * VECTOR_BYTES)  # those that stay in L2 while slivers run along them
+_PLACES_BYTES = 8 * MR
 
 
-def gram_workspace_size(rows: int, columns: int, itemsize: int, adjusted: bool) -> int:
+class Rows(NamedTuple):
+    """The matrix Z whose row k is ``([x[i], y[i], 1] - shift) * scale[i]``, with i = ``index[k]``."""
+
+    x: Mat
+    y: Mat  # float64; it may have no columns
+    shift: Ptr  # float64, for the columns of x and y
+    index: Ptr  # int64
+    scale: Ptr  # float64
+    indexed: bool  # if not, i = k
+    scaled: bool  # if not, the scale is 1
+
+
+def gram_workspace_size(rows: int, columns: int, itemsize: int) -> int:
     """Elements of scratch that a worker of `partial_grams` needs."""
-    staged = min(rows, KC) * (columns + 3 * VECTOR_BYTES // itemsize) + LINE_BYTES
-    return workspace_size(columns, rows, itemsize) + adjusted * staged
+    return min(rows, DEPTH) * (columns + NV * VECTOR_BYTES // itemsize) + LINE_BYTES
 
 
 @njit
-def _stage(rows: Mat, shift: Ptr, scale: Ptr, scaled: bool, target: Ptr) -> Mat:
-    """Copy ``(rows - shift) * scale[:, None]`` to `target`, in the dtype of `target`."""
-    step = lanes(target)
-    ld = (ceil_div(rows.cols, step) | 1) * step  # an odd number of vectors spreads a column over the cache's sets
-    pack(rows.T, None, ld, target)
-    for k in range(rows.rows):
-        line, factor = target + k * ld, convert(scale[k] if scaled else 1.0, target)
-        for j in range(0, rows.cols, step):
-            store(line + j, (load(line + j, 1) - load_first(shift + j, rows.cols - j, 1)) * factor)
-    return mat(target, rows.rows, rows.cols, ld, 1)
-
-
-@parallel
-def _partial(
-    task: int, worker: int, x: Mat, chunk: int, width: int, shift: Ptr, scale: Ptr, flags: int, out: Mat, scratch: Mat
-) -> None:
-    across = ceil_div(x.cols, width)
-    slot, j = task // across, (across - 1 - task % across) * width  # the tallest strips first
-    end = minimum(j + width, x.cols)
-    c, last = block(out, slot * x.cols, j, end, width), minimum((slot + 1) * chunk, x.rows)
-    staging = aligned(scratch[worker])
-    for k in range(slot * chunk, last, KC):
-        rows, space = block(x, k, 0, minimum(KC, last - k), end), staging
-        if flags:
-            rows = _stage(rows, shift, scale + k, flags > 1, staging)
-            space = rows[rows.rows]
-        multiply_tiles(rows.T, block(rows, 0, j, KC, width), c, k > slot * chunk, -j, space)
+def _stage(z: Rows, first: int, depth: int, end: int, target: Ptr) -> None:
+    """Pack `depth` rows of Z from `first` on, up to column `end`. The shift is taken in float64."""
+    x, y, step = z.x, z.y, lanes(target)
+    nr, own = NV * step, minimum(end, x.cols)
+    height = 4 if x.cs == 1 else depth  # the rows read side by side
+    for top in range(0, depth, height):
+        for j in range(0, own, step):
+            used, out = x.cols - j, target + (j // nr * depth * nr + j % nr)
+            shift = load_first(z.shift + j, used, target)
+            for k in range(top, minimum(top + height, depth)):
+                i = z.index[first + k] if z.indexed else first + k
+                source = x[i] + j * x.cs
+                prefetch(source + (8 * x.rs if x.cs == 1 else step * x.cs))
+                value = load(source, target) if x.cs == 1 and used >= step else gather(source, x.cs, used, target)
+                store(out + k * nr, (convert(value, np.float64) - shift) * (z.scale[i] if z.scaled else 1.0))
+    for j in range(own, end):
+        out = target + (j // nr * depth * nr + j % nr)
+        for k in range(depth):
+            i = z.index[first + k] if z.indexed else first + k
+            entry = y[i, j - own] - z.shift[j] if j - own < y.cols else 1.0
+            out[k * nr] = entry * z.scale[i] if z.scaled else entry
 
 
 @njit
-def partial_grams(team: Ptr, x: Mat, chunk: int, shift: Ptr, scale: Ptr, flags: int, out: Mat, scratch: Mat) -> None:
-    """The upper triangle of Z'Z for each `chunk` rows of X, one p x p matrix under another in `out`.
-
-    Z is X if `flags` is 0, ``X - shift`` if it is 1, and ``(X - shift) * scale[:, None]`` if it is 2.
-    """
-    slots, width = ceil_div(x.rows, chunk), BLOCK_VECTORS * lanes(out)
-    if team_size(team) > 1:
-        width = minimum(width, round_up(ceil_div(x.cols * slots, 3 * team_size(team)), 2 * NV * lanes(out)))
-    _partial(team, slots * ceil_div(x.cols, width), x, chunk, width, shift, scale, flags, out, scratch)
+def _update(panels: Ptr, depth: int, c: Mat, top: int, end: int, add: bool) -> None:
+    """Rows `top` to `end` of the lower triangle of Z'Z, from a packed block of Z."""
+    step, places = lanes(panels), stack(np.int64, _PLACES_BYTES)
+    nr, line = NV * step, LINE_BYTES * step // VECTOR_BYTES
+    for left in range(0, end, _PANELS * nr):
+        for i in range(top, end, MR):
+            count = minimum(MR, end - i)
+            for r in range(MR):
+                places[r] = (i + r) // nr * depth * nr + (i + r) % nr
+            sliver, out = row_pointers(panels, 1, places, count, MR), row_pointers(c[i], c.rs, None, count, MR)
+            for j in range(left, minimum(left + _PANELS * nr, i + count), nr):
+                for r in range(MR):
+                    for offset in range(0, NV * step, line):
+                        prefetch(out[r] + (j + offset + line - 1))
+                if i + count - j > step:
+                    store_tile(out, j, product_tile(depth, sliver, nr, panels + j * depth, nr, None, NV), end - j, add)
+                else:
+                    store_tile(out, j, product_tile(depth, sliver, nr, panels + j * depth, nr, None, 1), end - j, add)
 
 
 @parallel
-def _add(task: int, worker: int, partials: Mat, total: Mat, upper: bool) -> None:
-    for i in range(task * MC, minimum(task * MC + MC, total.rows)):
+def _partial(task: int, worker: int, z: Rows, span: tuple[int, ...], out: Mat, scratch: Mat) -> None:
+    start, stop, chunk, height = span
+    down = ceil_div(out.cols, height)
+    slot, top = task // down, (down - 1 - task % down) * height  # the widest strips first
+    first, end = start + slot * chunk, minimum(top + height, out.cols)
+    last, panels = minimum(first + chunk, stop), aligned(scratch[worker])
+    for k in range(first, last, DEPTH):
+        depth = minimum(DEPTH, last - k)
+        _stage(z, k, depth, end, panels)
+        _update(panels, depth, block(out, slot * out.cols, 0, out.cols, out.cols), top, end, k > first)
+
+
+@parallel
+def _add(task: int, worker: int, partials: Mat, total: Mat) -> None:
+    for i in range(task * MR, minimum(task * MR + MR, total.rows)):
         for row in range(i, partials.rows, total.rows):
             source, target = partials[row], total[i]
-            for j in range(i if upper else 0, total.cols):
+            for j in range(i + 1):
                 target[j] += source[j]
 
 
 @njit
-def add_partials(team: Ptr, partials: Mat, total: Mat, upper: bool) -> None:
-    """Add to `total`, in order, the matrices of its shape that lie one under another in `partials`."""
-    _add(team, ceil_div(total.rows, MC), partials, total, upper)
+def partial_grams(team: Ptr, z: Rows, start: int, stop: int, chunk: int, out: Mat, scratch: Mat) -> None:
+    """The lower triangle of Z'Z for each `chunk` of the rows from `start` to `stop`, one under another in `out`.
+
+    The width of `out` says whether Z has its column of ones.
+    """
+    slots, height, workers = ceil_div(stop - start, chunk), out.cols, team_size(team)
+    if slots % workers and slots < 4 * workers:
+        height = round_up(ceil_div(out.cols * slots, 4 * workers), MC)
+    _partial(team, slots * ceil_div(out.cols, height), z, (start, stop, chunk, height), out, scratch)
+
+
+@njit
+def add_partials(team: Ptr, partials: Mat, total: Mat) -> None:
+    """Add to `total`, in order, the lower triangles that lie one under another in `partials`."""
+    _add(team, ceil_div(total.rows, MR), partials, total)
 
 
 @njit
@@ -90,13 +151,13 @@ def mirror_block(source: Mat, target: Mat) -> None:
 def _mirror(task: int, worker: int, c: Mat) -> None:
     first = (ceil_div(c.rows, MC) - 1 - task) * MC
     for j in range(0, first, MC):
-        mirror_block(block(c, j, first, MC, MC), block(c, first, j, MC, MC))
+        mirror_block(block(c, first, j, MC, MC), block(c, j, first, MC, MC))
     for i in range(first, minimum(first + MC, c.rows)):
         for j in range(first, i):
-            c[i, j] = c[j, i]
+            c[j, i] = c[i, j]
 
 
 @njit
 def mirror(team: Ptr, c: Mat) -> None:
-    """Copy the upper triangle of a square matrix over the lower."""
+    """Copy the lower triangle of a square matrix over the upper."""
     _mirror(team, ceil_div(c.rows, MC), c)

@@ -1,0 +1,288 @@
+"""Summaries of the rows of [X, Y] that can be merged: their weight, their mean and their scatter about it.
+
+`Moments` holds the scatter itself, which is quick to get but squares the condition number. `Factor` holds its
+triangular root, which does not. Both are tuples of numbers and float64 arrays: store ``tuple(summary)`` and rebuild
+with ``Moments(*state)``. A summary of no rows has weight 0 and merges like any other.
+
+X is a float32 or float64 array of any strides, or a canonical CSR array. Y is a float64 matrix, `weights` are float64
+and `rows` is a contiguous int64 vector of valid row numbers, which may repeat. A dense X is never copied whole.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fastla._checks import FLOAT32, FLOAT64, is_sparse, require_finite
+from fastla._runtime.blas import single_blas_thread
+from fastla._solvers.products import column_moments, gram_matrix
+
+EPSILON = float(np.finfo(np.float64).eps)
+_SAMPLE = 512  # the fewest rows from which the shift is taken
+_BLOCK_CELLS = 1 << 18  # of a block of rows that is made dense
+_DENSE_SHARE = 0.1  # a sparse matrix fuller than this is quicker in dense blocks
+_SAFE_CONDITION = 1e4  # of a scatter whose Cholesky factor is about as good as one by QR
+_THREADED_ORDER = 1000  # below this order LAPACK gains less from threads than their spinning costs
+
+_Centre = tuple[int, float, np.ndarray, np.ndarray]
+
+
+class Moments(NamedTuple):
+    n_rows: int  # those of positive weight
+    weight: float
+    origin: np.ndarray  # the mean is origin + offset, kept apart so that data far from zero keeps its digits
+    offset: np.ndarray
+    scatter: np.ndarray  # sum of w (z - mean)(z - mean)'; exactly zero for a constant column
+    epsilon: (
+        float  # of the products: scatter[i, j] is right to a few times this, times sqrt(scatter[i, i] scatter[j, j])
+    )
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.origin + self.offset
+
+    def about_zero(self) -> np.ndarray:
+        """The sum of w z z'."""
+        return self.scatter + self.weight * np.outer(self.mean, self.mean)
+
+
+class Factor(NamedTuple):
+    n_rows: int
+    weight: float
+    origin: np.ndarray
+    offset: np.ndarray
+    r: np.ndarray  # upper triangular, with R'R the scatter; it may have fewer rows than columns
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.origin + self.offset
+
+    def about_zero(self) -> np.ndarray:
+        """The triangular root of the sum of w z z'."""
+        return triangle(np.vstack([np.sqrt(self.weight) * self.mean, self.r]))
+
+
+def lapack_threads(order: int) -> contextlib.AbstractContextManager[None]:
+    """The context in which to factorise a matrix of this order."""
+    return single_blas_thread() if order < _THREADED_ORDER else contextlib.nullcontext()
+
+
+def require_memory(cells: int, what: str) -> None:
+    """Refuse to build `what`, of this many float64 numbers, if the machine could not hold it."""
+    if cells > 1 << 24 and hasattr(os, "sysconf"):
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if 8 * cells > memory:
+            raise MemoryError(f"{what} needs {8 * cells:,} bytes, and this machine has {memory:,}.")
+
+
+def moments(
+    x: Any,
+    y: np.ndarray | None = None,
+    weights: np.ndarray | None = None,
+    rows: np.ndarray | None = None,
+    dtype: np.dtype | None = None,
+) -> Moments:
+    """The moments of [X, Y], or of its `rows`, in one pass.
+
+    Products are in `dtype`, by default that of X, unless float32 lacks the range. NaN, infinity and squares beyond
+    float64 raise ValueError.
+    """
+    y = np.empty((x.shape[0], 0)) if y is None else y
+    q = x.shape[1] + y.shape[1]
+    require_memory(3 * q * q, f"The {q} x {q} scatter matrix, with its workspace,")
+    n_rows, weight = _count(x, weights, rows)
+    if n_rows == 0:
+        return Moments(0, 0.0, np.zeros(q), np.zeros(q), np.zeros((q, q)), EPSILON)
+    with np.errstate(all="ignore"):
+        if is_sparse(x):
+            summary = _sparse_moments(*_select(x, y, weights, rows), n_rows, weight)
+        else:
+            summary = _dense_moments(x, y, weights, rows, dtype or x.dtype, n_rows, weight)
+    _require_range(summary.scatter.diagonal(), x, y)
+    return summary
+
+
+def merge_moments(parts: Sequence[Moments]) -> Moments:
+    """The moments of all the parts' rows together."""
+    centre, between = _merge_means(parts)
+    scatter = np.empty_like(parts[0].scatter)
+    gram_matrix(between, scatter)
+    for part in parts:
+        scatter += part.scatter
+    return Moments(*centre, scatter, max(part.epsilon for part in parts))
+
+
+def factor(
+    x: Any, y: np.ndarray | None = None, weights: np.ndarray | None = None, rows: np.ndarray | None = None
+) -> Factor:
+    """The factor of [X, Y], or of its `rows`, in float64: by Cholesky where that loses nothing, and otherwise by QR."""
+    if (x.shape[0] if rows is None else len(rows)) > 2 * x.shape[1]:
+        with contextlib.suppress(ValueError):  # QR has more range, and reports bad values itself
+            summary = moments(x, y, weights, rows, FLOAT64)
+            if (r := _safe_root(summary)) is not None:
+                return Factor(*summary[:4], r)
+    return householder_factor(x, y, weights, rows)
+
+
+def householder_factor(
+    x: Any, y: np.ndarray | None = None, weights: np.ndarray | None = None, rows: np.ndarray | None = None
+) -> Factor:
+    """Like `factor`, always by QR, a block of rows at a time."""
+    y = np.empty((x.shape[0], 0)) if y is None else y
+    p, q = x.shape[1], x.shape[1] + y.shape[1]
+    n_rows = _count(x, weights, rows)[0]
+    if n_rows == 0:
+        return Factor(0, 0.0, np.zeros(q), np.zeros(q), np.zeros((0, q)))
+    require_memory(6 * min(n_rows, q) * q, f"The triangular factor of {q} columns, with its workspace,")
+    parts: list[Factor] = []
+    with np.errstate(all="ignore"):
+        for xs, ys, ws in _blocks(x, y, weights, rows):
+            count, total = _count(xs, ws, None)
+            z = np.empty((len(xs), q), order="F")
+            z[:, :p], z[:, p:] = xs, ys
+            origin, offset, _ = column_moments(z, ws if count else None)
+            _require_range(offset, x, y)
+            z -= origin
+            z -= offset
+            if ws is not None:
+                z *= np.sqrt(ws)[:, None]
+            parts = [merge_factors([*parts, Factor(count, total, origin, offset, z)])]
+    _require_range(parts[0].r, x, y)
+    return parts[0]
+
+
+def merge_factors(parts: Sequence[Factor]) -> Factor:
+    """The factor of all the parts' rows together."""
+    centre, between = _merge_means(parts)
+    blocks = [part.r for part in parts] + [between] * (len(parts) > 1)
+    stacked = np.empty((sum(map(len, blocks)), between.shape[1]), order="F")
+    return Factor(*centre, triangle(np.concatenate(blocks, out=stacked)))
+
+
+def triangle(a: np.ndarray) -> np.ndarray:
+    """The R of the QR factorisation of the float64 matrix `a`, which may be overwritten."""
+    order = min(a.shape)
+    if order == 0:
+        return a[:0]
+    with lapack_threads(order):
+        return np.triu(lapack.dgeqrt(min(32, order), a, overwrite_a=True)[0][:order])
+
+
+def _count(x: Any, weights: np.ndarray | None, rows: np.ndarray | None) -> tuple[int, float]:
+    if weights is None:
+        n = x.shape[0] if rows is None else len(rows)
+        return n, float(n)
+    weights = weights if rows is None else weights[rows]
+    return int(np.count_nonzero(weights)), float(weights.sum())
+
+
+def _select(x: Any, y: np.ndarray, weights: np.ndarray | None, rows: Any) -> tuple[Any, np.ndarray, np.ndarray | None]:
+    if rows is None:
+        return x, y, weights
+    return x[rows], y[rows], None if weights is None else np.ascontiguousarray(weights[rows])
+
+
+def _blocks(
+    x: Any, y: np.ndarray, weights: np.ndarray | None, rows: np.ndarray | None
+) -> Iterator[tuple[Any, Any, Any]]:
+    """Dense X, Y and the weights, a block of rows at a time."""
+    height = max(4 * x.shape[1], _BLOCK_CELLS // x.shape[1])
+    for start in range(0, x.shape[0] if rows is None else len(rows), height):
+        span = slice(start, start + height)
+        xs, ys, ws = _select(x, y, weights, span if rows is None else rows[span])
+        yield xs.toarray() if is_sparse(xs) else xs, ys, ws
+
+
+def _require_range(result: np.ndarray, x: Any, y: np.ndarray) -> None:
+    if not np.isfinite(result).all():
+        require_finite(x.data if is_sparse(x) else x, "X")
+        require_finite(y, "y")
+        raise ValueError("The data is too large: its sums of squares overflow float64. Scale it down.")
+
+
+def _merge_means(parts: Sequence[Moments] | Sequence[Factor]) -> tuple[_Centre, np.ndarray]:
+    """The rows, weight, origin and offset of the union, and B such that B'B is the scatter between the parts."""
+    weights = np.array([part.weight for part in parts])
+    heaviest = parts[int(weights.argmax())]
+    gaps = np.array([(part.origin - heaviest.origin) + (part.offset - heaviest.offset) for part in parts])
+    move = (weights[:, None] * gaps).sum(axis=0) / (weights.sum() or 1)
+    between = np.sqrt(weights)[:, None] * (gaps - move)
+    n_rows = sum(part.n_rows for part in parts)
+    return (n_rows, float(weights.sum()), heaviest.origin, heaviest.offset + move), between
+
+
+def _dense_moments(
+    x: np.ndarray, y: np.ndarray, weights: Any, rows: Any, dtype: np.dtype, n_rows: int, weight: float
+) -> Moments:
+    # The shift is the mean of a sample of the rows, and the pass is repeated in the rare case that it was far off.
+    live = rows
+    if weights is not None and n_rows < len(x if rows is None else rows):
+        live = np.flatnonzero(weights) if rows is None else rows[weights[rows] > 0]
+    if live is None:
+        xs, ys, ws = _select(x, y, weights, slice(None, None, min(31, n_rows // _SAMPLE | 1)))
+    else:
+        xs, ys, ws = _select(x, y, weights, live[:: n_rows // _SAMPLE | 1])
+    sample = [column_moments(part, ws) for part in (xs, ys) if part.size]
+    shift, spread = np.concatenate([a + b for a, b, _ in sample]), np.concatenate([v for _, _, v in sample])
+    q, repeated = len(shift), False
+    sums = np.empty((q + 1, q + 1))
+    while True:
+        gram_matrix(x, sums, shift, weights, y=y, rows=rows, dtype=dtype)
+        offset, squares = sums[q, :q] / weight, sums.diagonal()[:q]
+        lost = (squares < 1e-28 * n_rows) & ((offset != 0) | (spread > 0))
+        if dtype == FLOAT32 and (lost.any() or not 1e-28 * n_rows < sums[q, q] or not np.isfinite(sums).all()):
+            dtype = FLOAT64
+        elif not repeated and (weight * offset * offset > 0.8 * squares).any():
+            shift, repeated = shift + offset, True
+        else:
+            root = offset * np.sqrt(weight)
+            scatter = sums[:q, :q] - root[:, None] * root
+            return Moments(n_rows, weight, shift, offset, scatter, float(np.finfo(dtype).eps))
+
+
+def _sparse_moments(x: Any, y: np.ndarray, weights: np.ndarray | None, n_rows: int, weight: float) -> Moments:
+    n, p = x.shape
+    if x.nnz > _DENSE_SHARE * n * p:
+        blocks = _blocks(x, y, weights, None)
+        total = moments(*next(blocks), dtype=FLOAT64)
+        for block in blocks:
+            total = merge_moments([total, moments(*block, dtype=FLOAT64)])
+        return total
+    # A column that is zero for half the weight has mean^2 <= variance, so it can be centred after the product.
+    # The others join Y and are centred before it.
+    x, w = x.astype(FLOAT64, copy=False), np.ones(n) if weights is None else weights
+    entry_weights = np.repeat(w, np.diff(x.indptr))
+    full = np.flatnonzero(np.bincount(x.indices, entry_weights, p) > weight / 2)
+    weighted = type(x)((x.data * entry_weights, x.indices, x.indptr), shape=x.shape).T
+    q = p + y.shape[1]
+    origin, offset, scatter = np.zeros(q), np.zeros(q), np.empty((q, q))
+    offset[:p] = weighted.sum(axis=1) / weight
+    product = (weighted @ x).toarray()
+    scatter[:p, :p] = (product + product.T) / 2 - weight * np.outer(offset[:p], offset[:p])
+    if len(places := np.r_[full, p:q]):
+        dense = np.hstack([x[:, full].toarray(), y])
+        part = _dense_moments(dense, y[:, :0], weights, None, FLOAT64, n_rows, weight)
+        cross = weighted @ ((dense - part.origin) - part.offset)
+        scatter[:p, places], scatter[places, :p] = cross, cross.T
+        origin[places], offset[places], scatter[np.ix_(places, places)] = part.origin, part.offset, part.scatter
+    return Moments(n_rows, weight, origin, offset, scatter, EPSILON)
+
+
+def _safe_root(summary: Moments) -> np.ndarray | None:
+    """The Cholesky factor of the scatter, if that is well conditioned once its columns are scaled."""
+    squares = summary.scatter.diagonal()
+    live = np.flatnonzero((squares != 0) | (summary.offset != 0))
+    if len(live) == 0 or squares[live].min() < 1e-280:
+        return None
+    scale = np.sqrt(squares[live])
+    unit = summary.scatter[np.ix_(live, live)] / scale / scale[:, None]
+    with lapack_threads(len(live)):
+        root, failed = lapack.dpotrf(unit)
+        if failed or lapack.dpocon(root, 1.0)[0] < 1 / _SAFE_CONDITION:
+            return None
+    r = np.zeros_like(summary.scatter)
+    r[np.ix_(live, live)] = root * scale
+    return r
