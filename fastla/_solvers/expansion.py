@@ -22,7 +22,7 @@ _MANY_TERMS = 1 << 27  # multiplications from which a sparse form of dense data 
 class Expansion:
     """``intercept + sum of coef * k(x, basis row)``, grouped as `Terms` describes.
 
-    Without a basis, the queries are kernel values already and ``terms.rows`` are their columns. float32 serves when
+    Without a basis, the queries are finite kernel values already and ``terms.rows`` are their columns. float32 serves when
     the basis and the queries both are, and its rounding stays below `tol`.
     """
 
@@ -55,9 +55,8 @@ class Expansion:
     def pieces(self, x: Any) -> Iterator[np.ndarray]:
         """The values for consecutive pieces of the checked queries `x`, one row a query."""
         terms, n = self.terms, x.shape[0]
-        if self.basis is None or len(terms.rows) == 0:
-            require_finite(x.data if is_sparse(x) else x, "X")
         if len(terms.rows) == 0:
+            require_finite(x.data if is_sparse(x) else x, "X")
             yield np.tile(terms.intercept, (n, 1))
             return
         view = self._view(x)

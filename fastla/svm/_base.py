@@ -12,9 +12,9 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import _safe_indexing
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import _num_samples, check_is_fitted, column_or_1d
+from sklearn.utils.validation import _num_samples, check_array, check_is_fitted, column_or_1d
 
-from fastla._checks import FLOAT64, as_weights, is_sparse, require_finite
+from fastla._checks import FLOAT32, FLOAT64, as_weights, is_sparse, require_finite
 from fastla._estimator import check_features
 from fastla._solvers.expansion import Expansion
 from fastla._solvers.sources import named_formula
@@ -125,14 +125,17 @@ class BaseSVM(BaseEstimator):
             x = called_kernel(self.kernel, X, X, (_num_samples(X),) * 2)
         else:
             x = self._features(X, True, self.kernel)
-            require_finite(x.data if is_sparse(x) else x, "X")
-            if self.kernel == "precomputed" and x.shape[0] != x.shape[1]:
+            if self.kernel != "precomputed":
+                require_finite(x.data if is_sparse(x) else x, "X")
+            elif x.shape[0] != x.shape[1]:
                 raise ValueError(f"With a precomputed kernel X must be a square matrix; got shape {x.shape}.")
         return x, as_weights(sample_weight, x.shape[0])
 
     def _features(self, X: Any, reset: bool, kernel: str) -> Any:
-        if kernel == "precomputed" and is_sparse(X):
-            raise TypeError("Sparse precomputed kernels are not supported: X must be dense.")
+        if kernel == "precomputed":
+            if is_sparse(X):
+                raise TypeError("Sparse precomputed kernels are not supported: X must be dense.")
+            require_finite(check_array(X, dtype=[FLOAT64, FLOAT32], ensure_all_finite=False), "X")
         return check_features(self, X, reset=reset, sparse="csr")
 
     def _options(self) -> Options:
@@ -165,10 +168,8 @@ class BaseSVM(BaseEstimator):
     def _warn(self, solution: Solution) -> None:
         if self.max_iter >= 0 and solution.iterations.max() >= self.max_iter:
             cause = f"Solver terminated early (max_iter={self.max_iter})"
-        elif solution.gap.max() > solution.tol:
-            cause = f"The solver stalled after {solution.iterations.max()} steps"
         else:
-            cause = "Rounding errors in float64 are as large as tol on this problem, and the solver stopped"
+            cause = f"The solver stalled after {solution.iterations.max()} steps"
         warnings.warn(
             f"{cause} with a KKT violation of {solution.gap.max():.3g} (tol={solution.tol:.3g}). Scaling the columns"
             " of X, for example with StandardScaler, or stronger regularisation makes the problem easier.",

@@ -86,7 +86,7 @@ class BaseSVC(ClassifierMixin, BaseSVM):
     ) -> None:
         task, self.classes_, self.class_weight_ = self._task(classes, codes, weights)
         spec = kernel_spec(self, gamma, x, weights)
-        data = kernel_data(spec, x, True, shared=self._calibrates)
+        data = kernel_data(spec, x, weights, True, shared=self._calibrates)
         [[solution]] = classify(data, [task], np.array([C], float), self._options(), self.verbose)
         self._adopt_calibrated(X, data, spec, solution, task, C, weights)
 

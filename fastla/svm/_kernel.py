@@ -52,13 +52,18 @@ def kernel_spec(model: Any, gamma: str | float, x: Any, weights: np.ndarray | No
     return name, float(gamma), float(model.coef0) * (name != "rbf"), int(model.degree) if name == "poly" else 1
 
 
-def kernel_data(spec: KernelSpec, x: Any, balanced: bool, shared: bool = False) -> KernelData:
+def kernel_data(
+    spec: KernelSpec, x: Any, weights: np.ndarray | None, balanced: bool, shared: bool = False
+) -> KernelData:
     """If the dual coefficients are `balanced` (sum to zero), a linear kernel is taken about a typical row.
 
     That changes only the intercept, and keeps the digits of data far from the origin.
     """
     if spec[0] == "precomputed":
         return KernelData(x, None)
+    if weights is not None and not weights.all():  # what such rows hold must not steer precision or overflow
+        live = np.flatnonzero(weights)
+        x = x[np.where(weights > 0, np.arange(len(weights)), np.resize(live, len(weights)))]
     origin = None
     if spec[0] == "linear" and balanced and not is_sparse(x):
         sample = np.sort(sample_rows(x), axis=0)

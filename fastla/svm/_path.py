@@ -49,7 +49,7 @@ def svc_path(X: Any, y: Any, Cs: Any, *, sample_weight: Any = None, **params: An
     x, weights = template._training_input(X, sample_weight)
     task, template.classes_, template.class_weight_ = template._task(*template._labels(y, x.shape[0]), weights)
     spec = kernel_spec(template, template.gamma, x, weights)
-    data, (increasing, places) = kernel_data(spec, x, True), np.unique(values, return_inverse=True)
+    data, (increasing, places) = kernel_data(spec, x, weights, True), np.unique(values, return_inverse=True)
     [path] = classify(data, [task], increasing, template._options(), template.verbose)
     models = [SVC() for _ in values]
     for model, C, place in zip(models, values.tolist(), places, strict=True):
@@ -193,7 +193,7 @@ class SVCCV(BaseSVC):
         scores, model = np.empty((len(folds), len(increasing))), _FoldModel()
         vars(model).update({name: value for name, value in vars(self).items() if name in vars(model)}, gamma=gamma)
         for spec, members in by_kernel.items():
-            data = kernel_data(spec, x, True, shared=len(members) > 2)
+            data = kernel_data(spec, x, weights, True, shared=len(members) > 2)
             paths = classify(data, [tasks[fold][0] for fold in members], increasing, self._options(), self.verbose)
             for fold, path in zip(members, paths, strict=True):
                 (task, model.classes_, model.class_weight_), test = tasks[fold], folds[fold][1]

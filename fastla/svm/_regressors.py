@@ -23,7 +23,7 @@ def _weighted_rows(n: int, weights: np.ndarray | None) -> tuple[np.ndarray, np.n
 class SVR(RegressorMixin, BaseSVM):
     """Epsilon-support vector regression.
 
-    Where the standard deviation of y is below 1, `tol` is relative to it.
+    Where the standard deviation of y is below 1, `tol` is relative to it; above a million, to a millionth of it.
 
     Parameters
     ----------
@@ -69,7 +69,7 @@ class SVR(RegressorMixin, BaseSVM):
         target = as_floats(target_vector(self, y, x.shape[0]), "y").astype(FLOAT64, copy=False)
         require_finite(target, "y")
         spec = kernel_spec(self, self.gamma, x, weights)
-        data, (rows, weights) = kernel_data(spec, x, True), _weighted_rows(x.shape[0], weights)
+        data, (rows, weights) = kernel_data(spec, x, weights, True), _weighted_rows(x.shape[0], weights)
         options = self._options()._replace(epsilon=float(self.epsilon))
         self._adopt(X, data, spec, regress(data, rows, target[rows], self.C * weights, options, self.verbose))
         return self
@@ -83,7 +83,8 @@ class SVR(RegressorMixin, BaseSVM):
 class OneClassSVM(OutlierMixin, BaseSVM):
     """Novelty detection: a boundary around most of the training rows.
 
-    Where the mean weight times the mean ``k(x, x)`` is below 1, `tol` is relative to it.
+    Where the mean weight times the mean ``k(x, x)`` is below 1, `tol` is relative to it; above a million, to a
+    millionth of it.
 
     Parameters
     ----------
@@ -125,9 +126,9 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         """Fit to X, or to its kernel matrix if that is "precomputed". `y` is not used."""
         x, weights = self._training_input(X, sample_weight)
         spec = kernel_spec(self, self.gamma, x, weights)
-        data, (rows, weights) = kernel_data(spec, x, False), _weighted_rows(x.shape[0], weights)
+        data, (rows, weights) = kernel_data(spec, x, weights, False), _weighted_rows(x.shape[0], weights)
         unit = float(weights.mean()) * _mean_diagonal(spec, x, rows) * min(self.nu * len(rows), 1)
-        options = self._options()._replace(tol=self.tol * min(unit or 1, 1))
+        options = self._options().in_units(unit)
         self._adopt(X, data, spec, enclose(data, rows, weights, float(self.nu), options, self.verbose))
         self.offset_ = -self.intercept_
         return self
@@ -153,4 +154,5 @@ def _mean_diagonal(spec: KernelSpec, x: Any, rows: np.ndarray) -> float:
     if name == "precomputed":
         return float(np.abs(x.diagonal()[rows]).mean())
     norm = float(make_source(x, "X")[0].norms[rows].mean(dtype=FLOAT64))
-    return min(gamma * norm + abs(coef0), 1.0) ** degree
+    with np.errstate(over="ignore"):
+        return float(min(np.float64(gamma * norm + abs(coef0)) ** degree, 1 if name == "sigmoid" else 1e300))

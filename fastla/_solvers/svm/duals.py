@@ -37,8 +37,7 @@ class Solution(NamedTuple):
 
     @property
     def converged(self) -> bool:
-        """The doubt is a generous bound, so only a share of it counts against the answer."""
-        return bool((self.gap + self.report[:, DOUBT] / 8 <= self.tol).all())
+        return bool(self.gap.max() <= self.tol)
 
     def pruned(self) -> "Solution":
         """Without the rows whose coefficients are all zero."""
@@ -73,12 +72,12 @@ def _solve_one(data: KernelData, batch: Batch, options: Options, verbose: int) -
 def regress(
     data: KernelData, rows: np.ndarray, y: np.ndarray, bounds: np.ndarray, options: Options, verbose: int
 ) -> Solution:
-    """t = y and -C w <= b <= C w. `tol` shrinks with the spread of y, so that small units give the same model."""
+    """t = y and -C w <= b <= C w. Where y is in very small or very large units, `tol` follows them."""
     batch, centre = _batch(np.array([len(rows)]), rows), float(np.sort(y)[len(y) // 2])
     batch.values[TARGET] = batch.values[RESIDUAL] = y - centre
     batch.values[LOWER], batch.values[UPPER] = -bounds, bounds
     spread = float(np.std(np.clip(batch.values[TARGET], -1e100, 1e100)))
-    solution = _solve_one(data, batch, options._replace(tol=options.tol * min(spread or 1, 1)), verbose)
+    solution = _solve_one(data, batch, options.in_units(spread), verbose)
     solution.intercept[:] += centre
     return solution
 

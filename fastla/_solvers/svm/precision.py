@@ -92,10 +92,15 @@ def solve(data: KernelData, batch: Batch, options: Options, report: Callable[[in
             problems &= np.logical_or.reduceat(stale, batch.start[:-1])
     else:
         run(view, batch, options, report)
-    # Residuals drift as updates pile up, which matters only when `tol` is near the limits of float64.
-    drifting = (table[:, DOUBT] > options.tol / 100) & (table[:, ITERATIONS] < limit) & (rough == 0)
-    if drifting.any():
-        rerun(drifting, np.ones(len(batch.rows), bool))
+    # Residuals drift as updates pile up, which matters only when `tol` is near the limits of float64. Then the gap
+    # that counts is that of fresh residuals, and the last pass takes no step.
+    drifting = (table[:, DOUBT] > options.tol / 100) & (table[:, ITERATIONS] > 0)
+    for last in (False, False, True):
+        if drifting.any():
+            steps = table[:, ITERATIONS].copy()
+            table[:, LIMIT] = steps if last else limit
+            rerun(drifting, np.ones(len(batch.rows), bool))
+            drifting &= table[:, ITERATIONS] > steps
     if not np.isfinite(batch.values[BETA:]).all():
         raise ValueError(_OVERFLOW)
 

@@ -28,6 +28,10 @@ class Options(NamedTuple):
     shrinking: bool
     epsilon: float = 0.0
 
+    def in_units(self, unit: float) -> "Options":
+        """For residuals of about this size: `tol` is absolute from 1 to a million, and follows the unit beyond."""
+        return self._replace(tol=self.tol * max(min(unit or 1, 1), unit / 1e6))
+
 
 def working_set_size(n: int) -> int:
     """Larger sets need fewer rounds, but each pair step and the block cost more."""
@@ -63,7 +67,10 @@ def run(view: View, batch: Batch, options: Options, report: Callable[[int, float
     current[:] = -1
     factors = np.zeros((slots, block_cells)) if dtype == FLOAT64 else None
     chunk = int(min(max(4 * _STEP_CYCLES / (n * view.cycles), 64), 1024))
-    settings = Settings(options.epsilon, options.tol, view.noise, options.shrinking, size, chunk, view.cycles, cells)
+    patience = 20 * n + 20_000 if dtype == FLOAT64 else 0
+    settings = Settings(
+        options.epsilon, options.tol, view.noise, patience, options.shrinking, size, chunk, view.cycles, cells
+    )
     panels, control = make_panels(view.source, threads), np.zeros(3, np.int64)
     work = _STEP_CYCLES * (1 if slots > 1 else min(threads, 2))
     while True:

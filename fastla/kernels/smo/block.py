@@ -16,6 +16,7 @@ from fastla.kernels.smo.state import (
 )
 
 PAD_VECTORS = 2  # rows of the block are padded to a multiple of this, with variables that cannot move
+_SNAP = 1 + 1e-12  # a step that falls short of a bound only by rounding goes all the way
 
 
 @njit(inline=True)
@@ -66,6 +67,6 @@ def take_pair_steps(k: Mat, local: Mat, floats: Mat, epsilon: float, tol: float,
         kj, end_i, end_j = k[j], reach(floats, i, True, epsilon), reach(floats, j, False, epsilon)
         room_i, room_j = end_i - beta[i], beta[j] - end_j
         step = minimum(slope / maximum(own + diagonal[j] - 2.0 * ki[j], flat), minimum(room_i, room_j))
-        place(local, floats, i, end_i if step == room_i else beta[i] + step, epsilon)
-        place(local, floats, j, end_j if step == room_j else beta[j] - step, epsilon)
+        place(local, floats, i, end_i if step * _SNAP >= room_i else beta[i] + step, epsilon)
+        place(local, floats, j, end_j if step * _SNAP >= room_j else beta[j] - step, epsilon)
     return limit

@@ -13,6 +13,7 @@ from fastla.kernels.smo.newton import take_newton_steps
 from fastla.kernels.smo.residuals import apply_changes, sweep
 from fastla.kernels.smo.select import choose, score, shrink, unshrink
 from fastla.kernels.smo.state import (
+    ABSOLUTES,
     ACTIVE,
     APPLIED,
     BETA,
@@ -43,17 +44,20 @@ from fastla.kernels.smo.state import (
     LOWER,
     MEMBER,
     MEMBERS,
-    NORMS,
     ORDER,
     OTHER_LIST,
     PENDING,
     PROBLEM,
+    RECORD_GAP,
+    RECORD_STEP,
     RESIDUAL,
     RISE,
     SAVED_COUNT,
     SOURCE,
+    SQUARES,
     STATE,
     STUCK,
+    TALLY,
     TARGET,
     UPPER,
     Batch,
@@ -89,7 +93,8 @@ def _begin(v: Mat, rows: Ptr, stale: Ptr, growth: float, ints: Mat, floats: Mat)
         ints[ORDER][a], ints[SOURCE][a], at, back = p, rows[p], at + (stale[p] != 0), back + (stale[p] == 0)
     state[DEPTH] = state[SAVED_COUNT] = state[MEMBERS] = state[APPLIED] = state[FIRST] = state[STUCK] = 0
     state[ACTIVE], state[LAST], state[PENDING] = v.cols, front, count if front else 0
-    state[CACHE_USED], floats[NORMS][0], floats[NORMS][1] = state[CACHE_USED] if growth else 0, l1, l2
+    state[CACHE_USED], tally = state[CACHE_USED] if growth else 0, floats[TALLY]
+    tally[ABSOLUTES], tally[SQUARES], tally[RECORD_GAP] = l1, l2, INF
 
 
 @njit
@@ -158,12 +163,13 @@ def _solve_block(
             break
         if factors is not None:
             take_newton_steps(k, local, floats, epsilon, ints[OTHER_LIST], mat(factors[slot], k.rows, k.rs, k.rs, 1))
-    count, norms = 0, floats[NORMS]
+    count, tally = 0, floats[TALLY]
     for a in range(k.rows):
         p, new = chosen[a], floats[LOCAL_BETA][a]
         old, v[BETA][p] = v[BETA][p], new
         ints[CHANGED][count], floats[CHANGE][count], count = p, new - old, count + (new != old)
-        norms[0], norms[1] = norms[0] + (abs(new) - abs(old)), norms[1] + (new * new - old * old)
+        tally[ABSOLUTES] += abs(new) - abs(old)
+        tally[SQUARES] += new * new - old * old
     state[APPLIED], state[PENDING], state[FIRST], state[LAST], state[STUCK] = 0, count, 0, state[ACTIVE], count == 0
     return steps
 
@@ -187,7 +193,7 @@ def _work(
     ints = block(space.integers, slot * INTEGER_ROWS, 0, INTEGER_ROWS, space.integers.cols)
     floats = block(space.floats, slot * FLOAT_ROWS, 0, FLOAT_ROWS, space.floats.cols)
     panels = Panels(_from_row(panels.floats, slot), _from_row(panels.index, slot), _from_row(panels.slots, slot))
-    state, spent, starting = ints[STATE], 0.0, False
+    state, tally, spent, starting = ints[STATE], floats[TALLY], 0.0, False
     while starting or (spent < budget and not atomic_read(control + PAUSED)):
         if state[PROBLEM] < 0:
             chain = atomic_add(control + NEXT_CHAIN, 1)
@@ -206,13 +212,16 @@ def _work(
             continue
         top, bottom = score(v, s.epsilon, ints, floats)
         # The errors of the kernel values in a residual mostly cancel, but those of repeated rows add up.
-        doubt = s.noise * (4 * math.sqrt(maximum(floats[NORMS][1], 0)) + floats[NORMS][0] / 8)
-        gap, goal = top + bottom, maximum(maximum(s.tol - 2 * doubt, s.tol / 2), doubt / 8)
+        doubt = s.noise * (4 * math.sqrt(maximum(tally[SQUARES], 0)) + tally[ABSOLUTES] / 8)
+        gap, goal = top + bottom, maximum(s.tol - 2 * doubt, s.tol / 2)
         report[GAP], report[DOUBT], limit = gap, doubt, int(report[LIMIT] - report[ITERATIONS])
-        done = limit <= 0 or state[STUCK] != 0 or not goal < gap < INF
+        if gap < 0.5 * tally[RECORD_GAP] or gap > doubt / 8:
+            tally[RECORD_GAP], tally[RECORD_STEP] = gap, report[ITERATIONS]
+        lost = gap <= doubt / 8 and report[ITERATIONS] - tally[RECORD_STEP] >= s.patience
+        done = limit <= 0 or lost or state[STUCK] != 0 or not goal < gap < INF
         if state[DEPTH] and (done or gap < floats[LEVEL_GAP][state[DEPTH] - 1]):
             unshrink(v, ints, floats)
-            state[STUCK] = 0
+            state[STUCK], tally[RECORD_GAP] = 0, INF
         elif done:
             report[BIAS] = _bias(v, top, bottom, floats)
             atomic_add(control + FINISHED, 1)

@@ -32,6 +32,7 @@ class Settings(NamedTuple):
     epsilon: float
     tol: float
     noise: float  # the error of one kernel value
+    patience: int  # steps in which the gap must halve, once it is so small that it may be rounding error
     shrinking: bool
     size: int  # of the working set
     chunk: int  # the most changes to apply in one step
@@ -66,7 +67,7 @@ INTEGER_ROWS = SAVED_AT + 2
 
 # Rows of a slot's floats.
 (
-    NORMS,  # the sums of |b| and of b^2
+    TALLY,
     RISE,  # by position
     DROP,  # by position: minus the fall
     CHANGE,  # beside CHANGED
@@ -87,6 +88,9 @@ LOCAL_ROWS = 4
 
 # Entries of STATE. PROBLEM is -1 in an idle slot. Changes APPLIED to PENDING await ORDER[FIRST:LAST].
 PROBLEM, ACTIVE, DEPTH, SAVED_COUNT, MEMBERS, CACHE_USED, APPLIED, PENDING, FIRST, LAST, STUCK = range(11)
+
+# Entries of TALLY: the sums of |b| and of b^2, and the gap and the step count when the gap last halved.
+ABSOLUTES, SQUARES, RECORD_GAP, RECORD_STEP = range(4)
 
 BINS = 1024  # of the histogram that picks the working set; also the shortest row of the workspace
 
