@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, TimeSeriesSplit
+
+from fastla import SVC, SVCCV, rbf_kernel, svc_path
+from tests.svm.certificate import violation
+
+
+@pytest.mark.parametrize(("n", "d", "classes"), [(120, 3, 3), (900, 60, 2)])
+@pytest.mark.parametrize("name", ["rbf", "linear"])
+def test_every_model_on_the_path_is_optimal(blobs, rng, n, d, classes, name):
+    X, y = blobs(n, d, classes)
+    Cs, weights = [3, 0.01, 0.1, 3, 1e-7, 30], rng.uniform(0.5, 2, n)
+    models = svc_path(X, y, Cs, sample_weight=weights, kernel=name)
+    assert [model.C for model in models] == Cs
+    assert max(violation(model, X, y, weights) for model in models) <= 1e-3
+
+
+def test_warm_starts_save_steps(blobs):
+    X, y = blobs(600)
+    Cs = np.geomspace(1, 2, 10)
+    cold = sum(SVC(C=C).fit(X, y).n_iter_[0] for C in Cs)
+    assert sum(model.n_iter_[0] for model in svc_path(X, y, Cs)) < cold
+
+
+def assert_same_search(X, y, Cs, gammas, *, cv=None, scoring=None, fit=None, **params):
+    params["tol"] = 1e-8
+    ours = SVCCV(Cs=Cs, gammas=gammas, cv=cv, scoring=scoring, **params).fit(X, y, **fit or {})
+    grid = GridSearchCV(SVC(**params), {"C": Cs, "gamma": gammas}, cv=cv, scoring=scoring).fit(X, y, **fit or {})
+    expected = [grid.cv_results_[f"split{fold}_test_score"] for fold in range(grid.n_splits_)]
+    assert_allclose(ours.scores_.reshape(grid.n_splits_, -1), expected, atol=1e-5)
+    assert ours.best_params_ == grid.best_params_
+    assert ours.best_score_ == pytest.approx(grid.best_score_)
+    assert_array_equal(ours.decision_function(X), grid.decision_function(X))
+
+
+@pytest.mark.parametrize("cv", [None, TimeSeriesSplit(3), ShuffleSplit(3, train_size=0.4, random_state=0)])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_scores_are_those_of_folds_fitted_alone(blobs, cv, form):
+    X, y = blobs(150, 40, 3)
+    X[-1] *= 1000  # would spoil gamma="scale" in the folds that do not train on it
+    assert_same_search(form(X), y, [10, 0.1, 1], ["scale", 0.01], cv=cv, class_weight="balanced")
+
+
+@pytest.mark.parametrize("scoring", ["roc_auc", "neg_log_loss", lambda model, X, y: -model.n_support_.sum()])
+def test_any_scorer(blobs, scoring):
+    X, y = blobs(100)
+    assert_same_search(X, y, [0.1, 1, 10], [0.2], cv=3, scoring=scoring, probability=scoring == "neg_log_loss")
+
+
+def test_weights_groups_and_a_fold_without_some_class(blobs, rng):
+    X, y = blobs(120, 4, 3)
+    groups = np.where(y == 1, 0, np.arange(120) % 4)
+    fit = {"groups": groups, "sample_weight": rng.integers(0, 3, 120).astype(float)}
+    assert_same_search(X, y, [0.1, 10], ["auto"], cv=GroupKFold(4), fit=fit)
+
+
+@pytest.mark.parametrize("name", ["linear", "precomputed", rbf_kernel])
+def test_other_kernels(blobs, name):
+    X, y = blobs(100, 4, 3)
+    assert_same_search(rbf_kernel(X) if name == "precomputed" else X + 50, y, [0.1, 10], ["scale"], kernel=name)
+
+
+def test_folds_share_a_stored_float32_matrix(blobs, stages):
+    X, y = blobs(700, 100, 3)
+    model = SVCCV(Cs=[0.1, 1, 10], gammas=0.01).fit(X, y)
+    assert stages[0] == ("Stored", "float32")
+    grid = GridSearchCV(SVC(gamma=0.01), {"C": [0.1, 1, 10]}).fit(X, y)
+    assert_allclose(model.scores_.mean(axis=0)[:, 0], grid.cv_results_["mean_test_score"], atol=0.003)
+    assert violation(model, X, y) <= 1e-3
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"Cs": []}, "Cs must be"),
+        ({"Cs": [1, -1]}, "Cs must be"),
+        ({"gammas": ["wide"]}, "gammas must"),
+        ({"cv": []}, "cv must"),
+        ({"scoring": "best"}, "scoring"),
+    ],
+)
+def test_bad_parameters_are_named(blobs, params, message):
+    with pytest.raises(ValueError, match=message):
+        SVCCV(**params).fit(*blobs(30))
