@@ -22,4 +22,5 @@ class Contest(NamedTuple):
 
 CONTESTS = [
     Contest("svm", "SVC", "classification", ("digits", "breast_cancer"), "accuracy"),
+    Contest("svm", "SVR", "regression", ("diabetes",), "R2", {"C": 100}),
 ]

@@ -7,9 +7,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-_lock = threading.Lock()
-_holders: list[int] = []  # the thread of each open block
-_limit: Any = None
+_held = threading.Lock()
 
 
 @functools.cache
@@ -22,31 +20,24 @@ def _libraries() -> Any:
 
 @contextlib.contextmanager
 def single_blas_thread() -> Iterator[None]:
-    """The limit is process-wide, so the first block to open sets it and the last to close restores it."""
-    global _limit
-    try:
-        with _lock:
-            _holders.append(threading.get_ident())
-            _limit = _limit or _libraries().limit(limits=1)
+    """The limit may be process-wide, and only the thread that set it can lift it. So one block at a time owns it.
+
+    A block that opens meanwhile changes nothing, and therefore cannot mistake the limit for the value to restore.
+    """
+    held = _held
+    if not held.acquire(blocking=False):
         yield
+        return
+    try:
+        with _libraries().limit(limits=1):
+            yield
     finally:
-        with _lock:
-            _holders.remove(threading.get_ident())
-            _restore_if_free()
-
-
-def _restore_if_free() -> None:
-    global _limit
-    if _limit and not _holders:
-        _limit.restore_original_limits()
-        _limit = None
+        held.release()
 
 
 def _after_fork() -> None:
-    global _lock
-    _lock = threading.Lock()
-    _holders[:] = [ident for ident in _holders if ident == threading.get_ident()]
-    _restore_if_free()
+    global _held
+    _held = threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -5,11 +5,12 @@ from compiled code it is only linked into its caller, so LLVM optimises and emit
 level. Kernels run without Numba's memory runtime: they cannot allocate, and take their workspace as arguments.
 """
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
 from numba import types
-from numba.core import cgutils, codegen, compiler
+from numba.core import cgutils, codegen, compiler, typed_passes, untyped_passes
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
@@ -29,10 +30,22 @@ _OPTIONS = {
 }
 
 
-class _LinkOnlyLibrary(codegen.JITCodeLibrary):
+# Passes for closures, array expressions and inlined overloads: kernels have none, and each walks all the code.
+_UNUSED_PASSES = (untyped_passes.InlineClosureLikes, typed_passes.NopythonRewrites, typed_passes.InlineOverloads)
+
+
+class _Library(codegen.JITCodeLibrary):
+    """Optimised once, as a whole. Numba's earlier rounds serve to prune reference counts, which kernels lack."""
+
     def _optimize_functions(self, ll_module: Any) -> None:
         ll_module.data_layout = self._codegen._data_layout
 
+    def _optimize_final_module(self) -> None:
+        manager, builder = self._codegen._module_pass_manager()
+        manager.run(self._final_module, builder)
+
+
+class _LinkOnlyLibrary(_Library):
     def _optimize_final_module(self) -> None:
         """Left to the library that links this one."""
 
@@ -40,11 +53,18 @@ class _LinkOnlyLibrary(codegen.JITCodeLibrary):
         self._finalized = True
 
 
-class _LinkOnlyCompiler(compiler.Compiler):
-    def compile_extra(self, func: Callable[..., Any]) -> Any:
-        self.state.flags.no_compile = True
-        self.state.library = _LinkOnlyLibrary(self.state.targetctx.codegen(), func.__qualname__)
-        return super().compile_extra(func)
+class _Compiler(compiler.CompilerBase):
+    def define_pipelines(self) -> list[Any]:
+        state = self.state
+        linked = state.flags.no_compile = state.flags.no_cpython_wrapper
+        state.library = (_LinkOnlyLibrary if linked else _Library)(
+            state.targetctx.codegen(), state.func_id.func_qualname
+        )
+        state.library.enable_object_caching()
+        pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(state)
+        pipeline.passes = [step for step in pipeline.passes if step[0] not in _UNUSED_PASSES]
+        pipeline.finalize()
+        return [pipeline]
 
 
 class _Callee(CPUDispatcher):
@@ -65,8 +85,8 @@ class Kernel(CPUDispatcher):
 
     def __init__(self, func: Callable[..., Any], inline: bool) -> None:
         options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": inline}
-        self.callee = _Callee(func, targetoptions=options, pipeline_class=_LinkOnlyCompiler)
-        super().__init__(func, targetoptions={**_OPTIONS, "nogil": True})
+        self.callee = _Callee(func, targetoptions=options, pipeline_class=_Compiler)
+        super().__init__(func, targetoptions={**_OPTIONS, "nogil": True}, pipeline_class=_Compiler)
         self._cache = KernelCache(f"{func.__module__}.{func.__name__}")
         self._seen: set[tuple[types.Type, ...]] = set()
 
@@ -78,7 +98,13 @@ class Kernel(CPUDispatcher):
         given = tuple(map(self.typeof_pyval, args))
         wanted = tuple(map(view_type, given))
         with global_compiler_lock:
-            entry_point = self.compile(wanted)
+            collecting = gc.isenabled()
+            gc.disable()  # compiling makes many objects, and each full collection would walk all of the host's
+            try:
+                entry_point = self.compile(wanted)
+            finally:
+                if collecting:
+                    gc.enable()
             if given != wanted and given not in self._seen:
                 self._insert([kind._code for kind in given], entry_point, False)
                 self._seen.add(given)

@@ -113,7 +113,7 @@ def define_operator(symbols: list[Any], typer: Callable[..., Any], *patterns: tu
 
     def register(generate: Callable[..., Any]) -> Callable[..., Any]:
         for symbol in symbols:
-            infer_global(symbol)(type("Template", (Template,), {}))
+            infer_global(symbol)(type("Template", (Template,), {"metadata": {"target": "cpu"}}))  # so tried first
             for pattern in patterns:
                 lower_builtin(symbol, *pattern)(generate)
         return generate

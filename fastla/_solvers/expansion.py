@@ -22,17 +22,19 @@ _MANY_TERMS = 1 << 27  # multiplications from which a sparse form of dense data 
 class Expansion:
     """``intercept + sum of coef * k(x, basis row)``, grouped as `Terms` describes.
 
-    Without a basis, the queries are finite kernel values already and ``terms.rows`` are their columns. float32 serves when
-    the basis and the queries both are, and its rounding stays below `tol`.
+    Without a basis, the queries are finite kernel values already and ``terms.rows`` are their columns. float32
+    serves when the basis and the queries both are, and its rounding stays below `tol`.
     """
 
     def __init__(self, f: Formula, basis: Any, terms: Terms, tol: float) -> None:
-        self.formula, self.basis, self.terms = f, basis, terms
+        self.formula, self.basis, self.terms, self.tol = f, basis, terms, tol
         self._views: dict[tuple[Any, ...], View] = {}
-        # Each column adds at most two groups; their rounding errors are independent.
+
+    def _amplification(self) -> float:
+        """Of the errors of the kernel values, which are independent; a column adds at most two groups."""
         with np.errstate(over="ignore"):
-            squares = np.add.reduceat(np.square(np.pad(terms.coef, ((0, 0), (0, 1)))), terms.bounds[:-1], axis=1)
-        self._most_noise = tol / (8 * math.sqrt(squares.max()) + 1e-300)
+            squares = np.square(np.pad(self.terms.coef, ((0, 0), (0, 1))))
+            return 8 * math.sqrt(np.add.reduceat(squares, self.terms.bounds[:-1], axis=1).max())
 
     def _view(self, x: Any) -> View:
         if self.basis is None:
@@ -47,7 +49,7 @@ class Expansion:
 
                 basis = csr_array(basis)
             view = feature_view(basis, self.formula, FLOAT32 if narrow else FLOAT64, thorough)
-            if narrow and not view.noise < self._most_noise:
+            if narrow and not view.noise * self._amplification() < self.tol:
                 view = feature_view(basis, self.formula, FLOAT64, thorough)
             self._views[narrow, sparse, thorough] = view
         return view

@@ -15,7 +15,7 @@ _LIST_BYTES = 8 * max(MC, PANEL_BYTES // 4)
 
 
 class Terms(NamedTuple):
-    """Basis rows ``rows[bounds[g]:bounds[g + 1]]`` form group g, whose sum with ``coef[r]`` goes to ``columns[g, r]``."""
+    """Group g is ``rows[bounds[g]:bounds[g + 1]]`` of the basis. Its sum with ``coef[r]`` goes to ``columns[g, r]``."""
 
     rows: Ptr
     bounds: Ptr

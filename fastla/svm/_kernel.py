@@ -27,6 +27,8 @@ def called_kernel(kernel: Callable[..., Any], X: Any, Y: Any, shape: tuple[int, 
 def variance(x: Any, weights: np.ndarray | None) -> float:
     """Of all the entries of a finite matrix, each weighted as its row."""
     with np.errstate(all="ignore"):
+        if not is_sparse(x) and weights is None and x.size < 1 << 16:
+            return float(np.subtract(x, x[0, 0], dtype=FLOAT64).var())
         if not is_sparse(x):
             origin, offset, spread = column_moments(x, weights)
             means = (origin - origin[0]) + offset

@@ -83,7 +83,8 @@ def solve(data: KernelData, batch: Batch, options: Options, report: Callable[[in
     if rough.any():
         # Only rows near the margin need exact residuals. As the margin moves, more may come near it.
         problems, exact = ~(table[:, GAP] + 2 * rough <= options.tol), np.zeros(len(batch.rows), bool)
-        stale = _near_margin(batch, options.epsilon, 4 * rough)
+        stale = _near_margin(batch, options.epsilon, 1.25 * rough)
+        table[~problems, DOUBT] = 0
         while problems.any():
             stale &= np.repeat(problems, np.diff(batch.start))
             rerun(problems, stale)

@@ -17,6 +17,7 @@ from fastla.kernels.smo.solver import FINISHED, PAUSED, advance
 from fastla.kernels.smo.state import Batch, Settings, Workspace
 
 _STEP_CYCLES = 2e8  # a thread's work between two chances to obey Ctrl-C
+_CHUNK = 64, 1024  # the fewest and the most changes to apply in one step
 _WORTH_CACHING = 5  # cycles: a cheaper kernel value is computed again
 _SHARED_ROWS = 4096  # a problem this large has enough work in each round for several threads
 
@@ -66,7 +67,7 @@ def run(view: View, batch: Batch, options: Options, report: Callable[[int, float
     current = space.integers[state.STATE :: state.INTEGER_ROWS, state.PROBLEM]
     current[:] = -1
     factors = np.zeros((slots, block_cells)) if dtype == FLOAT64 else None
-    chunk = int(min(max(4 * _STEP_CYCLES / (n * view.cycles), 64), 1024))
+    chunk = int(min(max(4 * _STEP_CYCLES / (n * view.cycles), _CHUNK[0]), _CHUNK[1]))
     patience = 20 * n + 20_000 if dtype == FLOAT64 else 0
     settings = Settings(
         options.epsilon, options.tol, view.noise, patience, options.shrinking, size, chunk, view.cycles, cells

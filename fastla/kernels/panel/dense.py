@@ -9,8 +9,6 @@ from fastla.kernels.panel.formula import DOT, SQUARED, Formula, Panel, expand_di
 from fastla.kernels.simd import fma, lanes, load_first, minimum, reduce_sum, row_pointers, splat, store, transpose
 from fastla.kernels.tile import absolute_tile, product_tile, squared_tile, store_tile
 
-_LONG = 32  # from this many features, one or two lanes are quicker summed along the rows than by the tile
-
 
 class Dense(NamedTuple):
     x: Mat  # with contiguous rows
@@ -52,12 +50,13 @@ def dense_values(
 ) -> None:
     """With `thin`, a panel of one or two rows may be summed in another order than a wider one."""
     nr, width, depth = NV * lanes(block), panel_width(block), a.x.cols
-    if thin and count <= 2 and depth >= _LONG:
-        for i in range(m):
-            store(block + i * width, splat(block, 0, NV))
-            for j in range(count):
-                block[i * width + j] = _pair(f.measure, a.x[rows[i]], b.x[panel.index[j]], depth)
-        return finish(f, block, m, count)
+    if thin and count <= 2:  # sum along the rows, and finish the few values side by side before spreading them out
+        for at in range(m * count):
+            block[at] = _pair(f.measure, a.x[rows[at >> (count - 1)]], b.x[panel.index[at & (count - 1)]], depth)
+        finish(f, block, (m * count + width - 1) // width, width)
+        for i in range(m - 1, -1, -1):
+            store(block + i * width, load_first(block + i * count, count, NV))
+        return
     for k in range(0, depth, KC):
         kc = minimum(KC, depth - k)
         for i in range(0, m, MR):

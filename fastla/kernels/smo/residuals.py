@@ -11,6 +11,7 @@ from fastla.kernels.pack import ceil_div, round_up
 from fastla.kernels.panel import BLOCK_BYTES, Formula, Panels, Source, load_panel, panel_of, panel_values, panel_width
 from fastla.kernels.simd import convert, fma, lanes, load, load_first, minimum, reduce_sum, row_pointers, splat, store
 from fastla.kernels.smo.state import (
+    ACTIVE,
     APPLIED,
     BETA,
     CACHE_USED,
@@ -126,7 +127,7 @@ def apply_changes(
     begin, end = state[APPLIED], minimum(state[APPLIED] + s.chunk, state[PENDING])
     order, targets = ints[ORDER] + state[FIRST], state[LAST] - state[FIRST]
     use_cache, fresh = cache.rows > 0 and _READ_CYCLES * v.cols < s.cycles * targets, 0
-    if use_cache and state[FIRST] == 0:
+    if use_cache and targets == state[ACTIVE]:
         # A free variable will move again, and every row needs its kernel value in the end: store its whole row.
         if cache.rows < minimum(v.cols, state[CACHE_USED] + end - begin):
             _evict(v, cache, ints)

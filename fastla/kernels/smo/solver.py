@@ -213,7 +213,7 @@ def _work(
         top, bottom = score(v, s.epsilon, ints, floats)
         # The errors of the kernel values in a residual mostly cancel, but those of repeated rows add up.
         doubt = s.noise * (4 * math.sqrt(maximum(tally[SQUARES], 0)) + tally[ABSOLUTES] / 8)
-        gap, goal = top + bottom, maximum(s.tol - 2 * doubt, s.tol / 2)
+        gap, goal = top + bottom, s.tol - 2 * doubt if doubt < 0.4 * s.tol else 0.75 * s.tol
         report[GAP], report[DOUBT], limit = gap, doubt, int(report[LIMIT] - report[ITERATIONS])
         if gap < 0.5 * tally[RECORD_GAP] or gap > doubt / 8:
             tally[RECORD_GAP], tally[RECORD_STEP] = gap, report[ITERATIONS]
