@@ -36,7 +36,7 @@ def test_small_problems(estimator, name, n, d, C, tol, weighted, as_sparse):
     assert model.kkt_violation_ <= tol
 
 
-@pytest.mark.parametrize("n", [160, 161, 1023, 1025, 1535, 1536])
+@pytest.mark.parametrize("n", [160, 161, 1023, 1025, 4095, 4096])
 @pytest.mark.parametrize("shrinking", [True, False])
 def test_both_sides_of_the_working_set_sizes(blobs, n, shrinking):
     X, y = blobs(n)
@@ -45,7 +45,7 @@ def test_both_sides_of_the_working_set_sizes(blobs, n, shrinking):
 
 
 @pytest.mark.process
-@pytest.mark.parametrize("n", [8191, 8192])
+@pytest.mark.parametrize("n", [11_999, 12_000])
 def test_the_largest_working_set(blobs, n):
     X, y = blobs(n, 3)
     assert violation(SVC().fit(X, y), X, y) <= 1e-3

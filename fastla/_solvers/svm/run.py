@@ -10,6 +10,7 @@ from fastla._runtime.machine import LINE_BYTES, PANEL_BYTES, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
 from fastla._solvers.sources import make_panels
 from fastla._solvers.space import View
+from fastla.kernels.panel import Stored
 from fastla.kernels.smo import state
 from fastla.kernels.smo.block import PAD_VECTORS
 from fastla.kernels.smo.newton import NEWTON_ROWS
@@ -18,7 +19,7 @@ from fastla.kernels.smo.state import Batch, Settings, Workspace
 
 _STEP_CYCLES = 2e8  # a thread's work between two chances to obey Ctrl-C
 _CHUNK = 64, 1024  # the fewest and the most changes to apply in one step
-_WORTH_CACHING = 5  # cycles: a cheaper kernel value is computed again
+_WORTH_CACHING = 5  # cycles: a cheaper kernel value is computed again, unless a whole path can reuse it
 _SHARED_ROWS = 4096  # a problem this large has enough work in each round for several threads
 
 
@@ -34,9 +35,10 @@ class Options(NamedTuple):
         return self._replace(tol=self.tol * max(min(unit or 1, 1), unit / 1e6))
 
 
-def working_set_size(n: int) -> int:
-    """Larger sets need fewer rounds, but each pair step and the block cost more."""
-    return n if n <= 160 else 128 if n < 1536 else 256 if n < 8192 else 512
+def working_set_sizes(n: int, cache_bytes: float) -> tuple[int, int]:
+    """The least and the most. Larger sets need fewer rounds, but each pair step and the block cost more."""
+    least = n if n <= 160 else 128 if n < 4096 else 256 if n < 12_000 else 512
+    return least, int(max(least, min(n, 1024, (cache_bytes / 64) ** 0.5)))
 
 
 def run(view: View, batch: Batch, options: Options, report: Callable[[int, float], None]) -> None:
@@ -46,11 +48,15 @@ def run(view: View, batch: Batch, options: Options, report: Callable[[int, float
     """
     dtype, chains, sizes = view.source.norms.dtype, len(batch.chains), np.diff(batch.start)
     n, pad = int(sizes.max()), PAD_VECTORS * VECTOR_BYTES // dtype.itemsize
-    size, length = working_set_size(n), max(n, state.BINS) + PANEL_BYTES
+    smallest, size = working_set_sizes(n, options.cache_bytes)
+    length = max(n, state.BINS) + PANEL_BYTES
     block_cells = (size + max(state.LOCAL_ROWS, NEWTON_ROWS)) * (size + 2 * pad) + LINE_BYTES
     slot_bytes = 8 * (length * (state.INTEGER_ROWS + state.FLOAT_ROWS) + 2 * block_cells)
     budget = options.cache_bytes - 2 * batch.values.nbytes
-    cells = int(min(n * n, max(0, 0.9 * budget - slot_bytes) / dtype.itemsize)) if view.cycles > _WORTH_CACHING else 0
+    cells = int(min(n * n, max(0, 0.9 * budget - slot_bytes) / dtype.itemsize))
+    on_a_path = bool(batch.report[:, state.GROWTH].any()) and not isinstance(view.source, Stored)
+    if view.cycles <= _WORTH_CACHING and not (on_a_path and cells == n * n):
+        cells = 0
 
     threads = threads_for(float(sizes[batch.chains].sum()) * min(n, 1000) * (view.cycles + 1) / 8)
     slots = min(threads, chains, max(1, int(budget // (slot_bytes + cells * dtype.itemsize))))
@@ -70,7 +76,7 @@ def run(view: View, batch: Batch, options: Options, report: Callable[[int, float
     chunk = int(min(max(4 * _STEP_CYCLES / (n * view.cycles), _CHUNK[0]), _CHUNK[1]))
     patience = 20 * n + 20_000 if dtype == FLOAT64 else 0
     settings = Settings(
-        options.epsilon, options.tol, view.noise, patience, options.shrinking, size, chunk, view.cycles, cells
+        options.epsilon, options.tol, view.noise, patience, options.shrinking, smallest, size, chunk, view.cycles, cells
     )
     panels, control = make_panels(view.source, threads), np.zeros(3, np.int64)
     work = _STEP_CYCLES * (1 if slots > 1 else min(threads, 2))

@@ -9,11 +9,12 @@ import math
 
 from fastla._runtime.jit import njit
 from fastla._runtime.views import Mat, Ptr
-from fastla.kernels.simd import fma, lanes, load, load_first, reduce_sum, splat, store
+from fastla.kernels.simd import fma, lanes, load, load_first, maximum, reduce_sum, splat, store
 from fastla.kernels.smo.block import place, reach
 from fastla.kernels.smo.state import INF, LOCAL_BETA, LOCAL_LOWER, LOCAL_RESIDUAL, LOCAL_RISE, LOCAL_UPPER, is_free
 
 NEWTON_ROWS = 4  # of scratch after the factor
+_MOST_STEPS = 150  # bounds the time between two chances to obey Ctrl-C
 
 
 @njit
@@ -66,7 +67,7 @@ def take_newton_steps(k: Mat, local: Mat, floats: Mat, epsilon: float, free: Ptr
         for b in range(a, n):
             row[b] *= scale
     d, ones, slope, image = r[k.rows], r[k.rows + 1], r[k.rows + 2], r[k.rows + 3]
-    for left in range(n, 1, -1):
+    for left in range(n, maximum(1, n - _MOST_STEPS), -1):
         for a in range(n):
             ones[a] = free[a] >= 0
             d[a] = slope[a] = residual[free[a]] + local[LOCAL_RISE][free[a]] if ones[a] else 0.0

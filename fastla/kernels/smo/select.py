@@ -40,17 +40,18 @@ _RECHECK = 0.01  # rows set aside are looked at again once the gap has fallen by
 
 
 @njit
-def score(v: Mat, epsilon: float, ints: Mat, floats: Mat) -> tuple[float, float]:
-    """Fill RISE and DROP for the active rows, and return the largest of each; their sum is the gap."""
+def score(v: Mat, epsilon: float, ints: Mat, floats: Mat) -> tuple[float, float, int]:
+    """Fill RISE and DROP for the active rows. Return the largest of each, whose sum is the gap, and the free count."""
     order, rise, drop = ints[ORDER], floats[RISE], floats[DROP]
     beta, lower, upper, residual = v[BETA], v[LOWER], v[UPPER], v[RESIDUAL]
-    top = bottom = -INF
+    top, bottom, free = -INF, -INF, 0
     for a in range(ints[STATE][ACTIVE]):
         p = order[a]
         up, down = offsets(beta[p], lower[p], upper[p], epsilon)
+        free += up == down
         up, down = residual[p] + up, -(residual[p] + down)
         rise[p], drop[p], top, bottom = up, down, maximum(up, top), maximum(down, bottom)
-    return top, bottom
+    return top, bottom, free
 
 
 @njit
@@ -88,7 +89,7 @@ def unshrink(v: Mat, ints: Mat, floats: Mat) -> None:
 
 @njit
 def choose(v: Mat, size: int, top: float, bottom: float, ints: Mat, floats: Mat) -> int:
-    """Fill MEMBER with the newest free members, in up to half the places, and the worst violators on each side."""
+    """Fill MEMBER with the newest free members, in up to two thirds of the places, and the worst violators on each side."""
     state, order, member, kept_list, histogram = ints[STATE], ints[ORDER], ints[MEMBER], ints[LIST], ints[OTHER_LIST]
     active, kept, count = state[ACTIVE], 0, 0
     if active <= size:
@@ -98,7 +99,7 @@ def choose(v: Mat, size: int, top: float, bottom: float, ints: Mat, floats: Mat)
         return active
     for a in range(state[MEMBERS]):
         p = member[a]
-        if kept < size // 2 and is_free(v[BETA][p], v[LOWER][p], v[UPPER][p]):
+        if kept < 2 * size // 3 and is_free(v[BETA][p], v[LOWER][p], v[UPPER][p]):
             kept_list[kept], kept = p, kept + 1
             floats[RISE][p] = floats[DROP][p] = -INF
     scale = (BINS - 2) / (top + bottom)

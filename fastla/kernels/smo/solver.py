@@ -210,7 +210,7 @@ def _work(
         if state[APPLIED] < state[PENDING]:
             spent += apply_changes(team, f, x, s, v, rows, ints, floats, cache, panels)
             continue
-        top, bottom = score(v, s.epsilon, ints, floats)
+        top, bottom, free = score(v, s.epsilon, ints, floats)
         # The errors of the kernel values in a residual mostly cancel, but those of repeated rows add up.
         doubt = s.noise * (4 * math.sqrt(maximum(tally[SQUARES], 0)) + tally[ABSOLUTES] / 8)
         gap, goal = top + bottom, s.tol - 2 * doubt if doubt < 0.4 * s.tol else 0.75 * s.tol
@@ -228,9 +228,10 @@ def _work(
             starting = state[PROBLEM] + 1 < batch.report.rows and batch.report[state[PROBLEM] + 1][GROWTH] > 0
             state[PROBLEM] = state[PROBLEM] + 1 if starting else -1
         else:
-            if s.shrinking and state[ACTIVE] > s.size:
+            size = minimum(maximum(2 * free, s.smallest), s.largest)
+            if s.shrinking and state[ACTIVE] > size:
                 shrink(v, rows, top, bottom, ints, floats)
-            size = choose(v, s.size, top, bottom, ints, floats)
+            size = choose(v, size, top, bottom, ints, floats)
             columns = round_up(size, PAD_VECTORS * lanes(cache))
             k = mat(aligned(space.block[slot]), size, columns, columns + PAD_VECTORS * lanes(cache), 1)
             spent += _load_block(team, f, x, rows, k, ints, cache, floats.ptr, panels) * size * s.cycles

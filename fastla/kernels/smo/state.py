@@ -34,7 +34,8 @@ class Settings(NamedTuple):
     noise: float  # the error of one kernel value
     patience: int  # steps in which the gap must halve, once it is so small that it may be rounding error
     shrinking: bool
-    size: int  # of the working set
+    smallest: int  # the working set holds twice the free variables, within these bounds
+    largest: int
     chunk: int  # the most changes to apply in one step
     cycles: float  # the cost of one kernel value
     cache_cells: int
