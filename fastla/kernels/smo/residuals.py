@@ -38,7 +38,7 @@ from fastla.kernels.smo.state import (
 )
 
 _READ_CYCLES = 0.4  # for a cached kernel value
-_SPAN = 1024  # columns of the cache in one task
+_SPAN = 2048  # columns of the cache in one task
 _TASK_ROWS = 16 * MC  # rows that repay loading a panel
 
 
@@ -93,12 +93,13 @@ def sweep(
 @parallel
 def _combine(task: int, worker: int, cache: Mat, which: Ptr, weights: Ptr, count: int, sums: Ptr) -> None:
     start, end = task * _SPAN, minimum(task * _SPAN + _SPAN, cache.cols)
-    for c in range(0, count, 4):
-        rows = row_pointers(cache.ptr, cache.rs, which + c, count - c, 4)
+    for c in range(0, count, 8):
+        rows = row_pointers(cache.ptr, cache.rs, which + c, count - c, 8)
         for t in range(start, end, lanes(cache)):
             total = load(sums + t, cache) if c else splat(sums, 0, cache)
-            for r in range(4):
-                total = fma(convert(load_first(rows[r] + t, end - t, 1), sums), weights[c + r], total)
+            for r in range(8):
+                line = load(rows[r] + t, 1) if t + lanes(cache) <= end else load_first(rows[r] + t, end - t, 1)
+                total = fma(convert(line, sums), weights[c + r], total)
             store(sums + t, total)
 
 

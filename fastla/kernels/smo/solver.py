@@ -3,11 +3,12 @@
 import math
 
 from fastla._runtime.jit import njit
+from fastla._runtime.machine import LINE_BYTES, VECTOR_BYTES
 from fastla._runtime.team import atomic_add, atomic_read, parallel, solo
 from fastla._runtime.views import Mat, Ptr, aligned, block, mat
 from fastla.kernels.pack import round_up
 from fastla.kernels.panel import Formula, Panels, Source
-from fastla.kernels.simd import lanes, maximum, minimum
+from fastla.kernels.simd import lanes, maximum, minimum, prefetch
 from fastla.kernels.smo.block import PAD_VECTORS, place, take_pair_steps
 from fastla.kernels.smo.newton import take_newton_steps
 from fastla.kernels.smo.residuals import apply_changes, sweep
@@ -113,9 +114,10 @@ def _load_block(
 ) -> int:
     """Fill `k` for the members, put in LIST with those that are not cached first. Returns how many those are."""
     chosen, sources, front, back = ints[LIST], ints[OTHER_LIST], 0, k.rows
+    cached_at, line_cells = ints[CACHED_AT], LINE_BYTES * lanes(cache) // VECTOR_BYTES
     for a in range(k.rows):
         p = ints[MEMBER][a]
-        if ints[CACHED_AT][p] < 0:
+        if cached_at[p] < 0:
             chosen[front], sources[front], front = p, rows[p], front + 1
         else:
             chosen[back - 1], sources[back - 1], back = p, rows[p], back - 1
@@ -123,7 +125,10 @@ def _load_block(
     for a in range(k.rows):
         line = k[a]
         if a >= front:
-            stored = cache[ints[CACHED_AT][chosen[a]]]
+            stored, ahead = cache[cached_at[chosen[a]]], cache[cached_at[chosen[minimum(a + 1, k.rows - 1)]]]
+            if cache.cols < 2 * k.rows * line_cells:  # the gather would touch most lines, in no order
+                for b in range(0, cache.cols, line_cells):
+                    prefetch(ahead + b)
             for b in range(k.rows):
                 line[b] = stored[chosen[b]]
         for b in range(k.rows, k.cols):
