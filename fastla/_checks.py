@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fastla._runtime.team import launch, threads_for
+from fastla.kernels.rows import dense_norms
+
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -79,6 +82,12 @@ def require_matrix(shape: tuple[int, ...], name: str) -> None:
 
 
 def require_finite(values: Any, name: str) -> None:
+    if values.ndim == 2 and values.size >= 1 << 18 and values.dtype in (FLOAT32, FLOAT64) and values.flags.aligned:
+        lines = values if values.strides[1] == values.itemsize else values.T
+        if lines.strides[1] == lines.itemsize and lines.shape[1] >= 16:  # one parallel pass settles the usual case
+            largest = launch(dense_norms, threads_for(values.size / 2), lines, np.empty(len(lines)))
+            if largest < math.inf:
+                return
     if not (values.size == 0 or (math.isfinite(values.min()) and math.isfinite(values.max()))):
         raise ValueError(f"{name} contains {'NaN' if math.isnan(values.min()) else 'infinity'}.")
 

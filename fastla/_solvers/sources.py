@@ -11,7 +11,7 @@ from fastla._runtime.team import launch, threads_for
 from fastla.kernels.kernel_matrix import fill_kernel_matrix
 from fastla.kernels.panel import Dense, Formula, Panels, Source, Sparse, Stored
 from fastla.kernels.panel.formula import ABSOLUTE, DOT, EXP, PLAIN, POWER, SQUARED, TANH
-from fastla.kernels.rows import compress, count_departures, dense_norms, sparse_norms
+from fastla.kernels.rows import compress, copy_to_rows, count_departures, dense_norms, sparse_norms
 from fastla.kernels.sparse import Csr, to_csr
 
 _FEW_FEATURES = 12  # up to here, differences are as quick as the expansion with its check
@@ -26,6 +26,17 @@ def named_formula(name: str, gamma: float, coef0: float = 0.0, degree: int = 1) 
     return Formula(measure, finish, float(gamma), float(coef0), int(degree))
 
 
+def row_major(x: np.ndarray) -> np.ndarray:
+    """`x` with contiguous rows; copied only if it has none."""
+    if x.strides[1] == x.itemsize:
+        return x
+    if x.strides[0] != x.itemsize or x.size < 1 << 16:
+        return np.ascontiguousarray(x)
+    out = np.empty(x.shape, x.dtype)
+    launch(copy_to_rows, threads_for(x.size), x, out)
+    return out
+
+
 def make_source(x: Any, name: str | None, absolute: bool = False) -> tuple[Dense | Sparse, float]:
     """A checked array, SciPy CSR matrix or `Csr` as a source, with its largest norm.
 
@@ -33,7 +44,7 @@ def make_source(x: Any, name: str | None, absolute: bool = False) -> tuple[Dense
     """
     source: Dense | Sparse
     if isinstance(x, np.ndarray):
-        x = values = x if x.strides[1] == x.itemsize else np.ascontiguousarray(x)
+        x = values = row_major(x)
         norms = np.empty(len(x))
         largest = launch(dense_norms, threads_for(x.size / 2), x, norms)
         source = Dense(x, _narrowed(norms, largest, x.dtype))
@@ -61,7 +72,7 @@ def sample_rows(x: np.ndarray) -> np.ndarray:
 
 def compressed(x: np.ndarray, shift: np.ndarray, dtype: np.dtype) -> Csr:
     """``x - shift`` as a sparse matrix of `dtype`. `shift` has the dtype of `x`."""
-    x = x if x.strides[1] == x.itemsize else np.ascontiguousarray(x)
+    x = row_major(x)
     indptr, threads = np.zeros(len(x) + 1, np.int64), threads_for(x.size)
     launch(count_departures, threads, x, shift, indptr[1:])
     np.cumsum(indptr, out=indptr)

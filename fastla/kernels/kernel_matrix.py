@@ -8,6 +8,7 @@ from fastla.kernels.gram import mirror_block
 from fastla.kernels.pack import ceil_div
 from fastla.kernels.panel import BLOCK_BYTES, Formula, Panels, Source, load_panel, panel_of, panel_values, panel_width
 from fastla.kernels.simd import lanes, load, maximum, minimum, store_first
+from fastla.kernels.sparse import Csr
 
 
 @parallel
@@ -52,3 +53,21 @@ def fill_kernel_matrix(
     """
     tasks = ceil_div(out.rows, panel_width(out)) * ceil_div(out.cols, span)
     _fill(team, tasks, f, x, y, index, span, half, out, panels)
+
+
+@parallel
+def _scatter(task: int, worker: int, x: Csr, by_column: Csr, out: Mat) -> None:
+    for i in range(task * MC, minimum(task * MC + MC, out.rows)):
+        line = out[i]
+        for j in range(out.cols):
+            line[j] = 0
+        for at in range(x.indptr[i], x.indptr[i + 1]):
+            value, column = x.data[at], x.indices[at]
+            for other in range(by_column.indptr[column], by_column.indptr[column + 1]):
+                line[by_column.indices[other]] += value * by_column.data[other]
+
+
+@njit
+def sparse_products(team: Ptr, x: Csr, by_column: Csr, out: Mat) -> None:
+    """``out = x @ by_column``, at a cost that follows the number of overlaps instead of the number of pairs."""
+    _scatter(team, ceil_div(out.rows, MC), x, by_column, out)

@@ -56,7 +56,7 @@ def multiply_batch(team: Ptr, method: int, a: Mat, b: Mat, c: Mat, axes: Mat, sc
             across = round_up(ceil_div(c.cols, BLOCK_VECTORS * lanes(c)), workers if c.rows < c.cols else 1)
             width = round_up(ceil_div(c.cols, across), NV * lanes(c))
             columns = items * ceil_div(c.cols, width)
-            down = maximum(ceil_div(workers, columns), minimum(ceil_div(12 * workers, columns), c.rows // (16 * MC)))
+            down = maximum(ceil_div(workers, columns), minimum(ceil_div(6 * workers, columns), c.rows // (16 * MC)))
             if columns * down % workers and columns * down < 8 * workers:
                 down = round_up(down, workers) if workers <= 4 else down
             height = round_up(ceil_div(c.rows, down), MC // 4)

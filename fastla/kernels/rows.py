@@ -1,10 +1,12 @@
-"""One pass over the rows of a matrix: norms, and the conversion of a mostly constant matrix to a sparse one."""
+"""One pass over the rows of a matrix: norms, and copies in row order or in sparse form."""
 
 import numpy as np
 
 from fastla._runtime.jit import njit
+from fastla._runtime.machine import MC
 from fastla._runtime.team import parallel
-from fastla._runtime.views import Mat, Ptr
+from fastla._runtime.views import Mat, Ptr, block
+from fastla.kernels.gram import mirror_block
 from fastla.kernels.simd import convert, fma, lanes, load_first, minimum, reduce_sum, splat
 from fastla.kernels.sparse import Csr
 
@@ -48,6 +50,18 @@ def _largest(values: Ptr, count: int) -> float:
         if values[i] > largest or values[i] != values[i]:
             largest = values[i]
     return largest
+
+
+@parallel
+def _turn(task: int, worker: int, x: Mat, out: Mat) -> None:
+    for j in range(0, x.cols, MC):
+        mirror_block(block(x, task * MC, j, MC, MC).T, block(out, task * MC, j, MC, MC))
+
+
+@njit
+def copy_to_rows(team: Ptr, x: Mat, out: Mat) -> None:
+    """Copy a matrix with contiguous columns to one with contiguous rows."""
+    _turn(team, (x.rows + MC - 1) // MC, x, out)
 
 
 @parallel

@@ -6,9 +6,13 @@ from typing import Any
 import numpy as np
 
 from fastla._checks import FLOAT32, FLOAT64, as_matrix, as_sparse, is_sparse, require_finite
+from fastla._runtime.team import launch, threads_for
+from fastla._solvers.products import gram_matrix, multiply
 from fastla._solvers.sources import kernel_matrix, make_source, planned
+from fastla.kernels.kernel_matrix import sparse_products
 from fastla.kernels.panel import Formula
-from fastla.kernels.panel.formula import ABSOLUTE, ROOT
+from fastla.kernels.panel.formula import ABSOLUTE, COSINE, DOT, PLAIN, ROOT
+from fastla.kernels.sparse import to_csr
 
 _SAFE_NORMS = {FLOAT32: (1e-20, 1e30), FLOAT64: (1e-250, 1e290)}  # sums of squares that neither underflow nor overflow
 
@@ -61,17 +65,59 @@ def _has_tiny_row(x: Any, norms: np.ndarray) -> bool:
     return bool(small.any() and values_of(x[small]).any())
 
 
+def _scaled_source(x: Any, name: str) -> tuple[Any, Any]:
+    """The rows, rescaled where their length would underflow or overflow, and their source for cosines."""
+    source = make_source(x, name)[0]
+    low, high = _SAFE_NORMS[x.dtype]
+    extreme = (source.norms < low) | (source.norms > high)
+    if extreme.any() and values_of(x[extreme]).any():
+        peaks = abs(x).max(axis=1).toarray() if is_sparse(x) else np.abs(x).max(axis=1)
+        x = _by_row(np.ldexp, x, -np.frexp(peaks)[1])  # powers of two do not round
+        source = make_source(x, name)[0]
+    return x, source._replace(norms=1 / np.sqrt(np.where(source.norms > 0, source.norms, 1)))
+
+
+def cosines(x: Any, y: Any) -> np.ndarray:
+    if _rarely_overlap(x, y):
+        left = unit_rows(x, "X")
+        out = _scattered(left, left if y is x else unit_rows(y, "Y"))
+        return np.clip(out, -1, 1, out=out)
+    left = _scaled_source(x, "X")[1]
+    return kernel_matrix(Formula(DOT, COSINE), left, left if y is x else _scaled_source(y, "Y")[1])
+
+
 def unit_rows(x: Any, name: str) -> Any:
     """A copy of a checked matrix with each row scaled to length 1; a row of zeros stays so."""
-    norms = make_source(x, name)[0].norms
-    low, high = _SAFE_NORMS[x.dtype]
-    extreme = (norms < low) | (norms > high)
-    if extreme.any() and values_of(x[extreme]).any():
-        # Powers of two first bring each row near 1 without rounding.
-        peaks = abs(x).max(axis=1).toarray() if is_sparse(x) else np.abs(x).max(axis=1)
-        x = _by_row(np.ldexp, x, -np.frexp(peaks)[1])
-        norms = make_source(x, name)[0].norms
-    return _by_row(np.divide, x, np.sqrt(np.where(norms > 0, norms, 1)))
+    x, source = _scaled_source(x, name)
+    return _by_row(np.multiply, x, source.norms)
+
+
+def inner_products(x: Any, y: Any) -> np.ndarray:
+    if is_sparse(x) and not _rarely_overlap(x, y):
+        return evaluate(Formula(DOT, PLAIN), x, y)
+    require_finite_pair(x, y)
+    if is_sparse(x):
+        return _scattered(x, y)
+    out = np.empty((len(x), len(y)), x.dtype)
+    if y is x:
+        gram_matrix(x.T, out)
+    else:
+        multiply(x, y.T, out)
+    return out
+
+
+def _rarely_overlap(x: Any, y: Any) -> bool:
+    """Whether so few pairs of sparse rows share a column that visiting the overlaps is quicker than panels."""
+    if not is_sparse(x) or x.shape[0] < 256 or x.shape[0] * y.nnz < 50 * x.shape[1] or y.shape[0] >= 1 << 31:
+        return False
+    left, right = (np.bincount(z.indices, minlength=z.shape[1]).astype(FLOAT64) for z in (x, y))
+    return bool(20 * np.einsum("i,i", left, right) < x.shape[0] * y.nnz)
+
+
+def _scattered(x: Any, y: Any) -> np.ndarray:
+    out = np.empty((x.shape[0], y.shape[0]), x.dtype)
+    launch(sparse_products, threads_for(out.size), to_csr(x), to_csr(y.T.tocsr()), out)
+    return out
 
 
 def _by_row(operation: np.ufunc, x: Any, operands: np.ndarray) -> Any:

@@ -10,8 +10,16 @@ from fastla._checks import as_floats, as_matrix, as_number, as_sparse, is_sparse
 from fastla._runtime.threads import num_threads, threads_for_jobs
 from fastla._solvers.sources import named_formula
 from fastla.kernels.panel import Formula
-from fastla.kernels.panel.formula import CLIP, DOT, PLAIN, ROOT, SQUARED
-from fastla.pairwise._evaluate import check_pair, evaluate, require_finite_pair, unit_rows, values_of
+from fastla.kernels.panel.formula import PLAIN, ROOT, SQUARED
+from fastla.pairwise._evaluate import (
+    check_pair,
+    cosines,
+    evaluate,
+    inner_products,
+    require_finite_pair,
+    unit_rows,
+    values_of,
+)
 
 _ARRAYS = """X : array-like or sparse matrix of shape (n_samples_X, n_features)
     Y : array-like or sparse matrix of shape (n_samples_Y, n_features), optional
@@ -38,15 +46,14 @@ def _named(name: str, X: Any, Y: Any, gamma: float | None, coef0: float = 0, deg
     return evaluate(named_formula(name, gamma, as_number(coef0, "coef0"), degree), x, y)
 
 
-def _sparse_product(X: Any, x: Any, y: Any) -> Any:
-    from scipy import sparse
-
-    require_finite_pair(x, y)
-    return sparse.csr_matrix(x @ y.T) if isinstance(X, sparse.spmatrix) else x @ y.T
-
-
 def _stays_sparse(X: Any, Y: Any, dense_output: bool) -> bool:
     return not dense_output and is_sparse(X) and (Y is None or is_sparse(Y))
+
+
+def _like(X: Any, product: Any) -> Any:
+    from scipy import sparse
+
+    return sparse.csr_matrix(product) if isinstance(X, sparse.spmatrix) else product
 
 
 @_documented
@@ -61,7 +68,10 @@ def linear_kernel(X: Any, Y: Any = None, dense_output: bool = True) -> Any:
     {returns}
     """
     x, y = check_pair(X, Y)
-    return _sparse_product(X, x, y) if _stays_sparse(X, Y, dense_output) else evaluate(Formula(DOT, PLAIN), x, y)
+    if not _stays_sparse(X, Y, dense_output):
+        return inner_products(x, y)
+    require_finite_pair(x, y)
+    return _like(X, x @ y.T)
 
 
 @_documented
@@ -143,13 +153,12 @@ def cosine_similarity(X: Any, Y: Any = None, dense_output: bool = True) -> Any:
     {returns}
     """
     x, y = check_pair(X, Y)
-    left = unit_rows(x, "X")
-    right = left if y is x else unit_rows(y, "Y")
     if not _stays_sparse(X, Y, dense_output):
-        return evaluate(Formula(DOT, CLIP), left, right)
-    product = _sparse_product(X, left, right)
+        return cosines(x, y)
+    left = unit_rows(x, "X")
+    product = left @ (left if y is x else unit_rows(y, "Y")).T
     np.clip(product.data, -1, 1, out=product.data)
-    return product
+    return _like(X, product)
 
 
 @_documented

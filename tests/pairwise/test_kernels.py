@@ -138,6 +138,21 @@ def test_sparse_output(rng, name, container):
     assert_close(result.toarray(), reference(name, X, X))
 
 
+@pytest.mark.parametrize("name", ["linear_kernel", "cosine_similarity"])
+def test_rows_that_rarely_overlap(rng, name):
+    X = sparse.random_array((1500, 3000), density=2e-3, rng=rng, format="csr")
+    assert_close(getattr(pairwise, name)(X), getattr(peer, name)(X))
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_large_input_in_either_order(rng, dtype, order):
+    X = sample(rng, 1501, 201, dtype).copy(order)
+    assert_close(pairwise.rbf_kernel(X, X[:3]), reference("rbf_kernel", X, X[:3]))
+    X[-1, -1] = np.nan
+    with pytest.raises(ValueError, match="X contains NaN"):
+        pairwise.linear_kernel(X)
+
+
 def out_of_range(layout):
     A = sparse.eye_array(3).asformat(layout)
     (A.col if layout == "coo" else A.indices)[-1] = 7

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastla._checks import FLOAT32, FLOAT64
-from fastla._solvers.sources import kernel_matrix
+from fastla._solvers.sources import kernel_matrix, sample_rows
 from fastla._solvers.space import View, feature_view, stored_view
 from fastla._solvers.svm.run import Options, run
 from fastla.kernels.panel import Formula
@@ -47,7 +47,7 @@ class KernelData:
         if self._view is None or self._key != (dtype, thorough):
             self._key, self._view = (dtype, thorough), None
             if self.formula is None:
-                peak = max(self.x.max(), -self.x.min())
+                peak = max(np.abs(self.x.diagonal()).max(), np.abs(sample_rows(self.x)).max())
                 self._view = stored_view(self.x, FLOAT64, 2.0**-52 * float(peak))
             else:
                 view = self._view = feature_view(self.x, self.formula, dtype, thorough, self.origin)

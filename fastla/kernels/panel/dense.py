@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from fastla._runtime.jit import njit
 from fastla._runtime.machine import KC, MR, NV
 from fastla._runtime.views import Mat, Ptr
-from fastla.kernels.panel.formula import DOT, SQUARED, Formula, Panel, expand_distances, finish, panel_width
+from fastla.kernels.panel.formula import COSINE, DOT, SQUARED, Formula, Panel, finish, panel_width, use_norms
 from fastla.kernels.simd import fma, lanes, load_first, minimum, reduce_sum, row_pointers, splat, store, transpose
 from fastla.kernels.tile import absolute_tile, product_tile, squared_tile, store_tile
 
@@ -50,7 +50,8 @@ def dense_values(
 ) -> None:
     """With `thin`, a panel of one or two rows may be summed in another order than a wider one."""
     nr, width, depth = NV * lanes(block), panel_width(block), a.x.cols
-    if thin and count <= 2:  # sum along the rows, and finish the few values side by side before spreading them out
+    if thin and count <= 2 and f.finish != COSINE:
+        # Sum along the rows, and finish the few values side by side before spreading them out.
         for at in range(m * count):
             block[at] = _pair(f.measure, a.x[rows[at >> (count - 1)]], b.x[panel.index[at & (count - 1)]], depth)
         finish(f, block, (m * count + width - 1) // width, width)
@@ -71,9 +72,9 @@ def dense_values(
                 else:
                     sums = absolute_tile(kc, left, 1, right, nr, None, NV)
                 store_tile(out, j, sums, None, k > 0)
-    for i in range(0 if f.direct or f.measure == DOT else m):
+    for i in range(0 if f.direct else m):
         line = block + i * width
-        if expand_distances(f, a.norms[rows[i]], panel.norms, count, line):
+        if use_norms(f, a.norms[rows[i]], panel.norms, count, line):
             for j in range(count):
                 if line[j] < 0:
                     line[j] = _pair(f.measure, a.x[rows[i]], b.x[panel.index[j]], depth)

@@ -9,7 +9,8 @@ from fastla.kernels.simd import any_lane, convert, exp, fma, lanes, load, maximu
 
 BLOCK_BYTES = MC * PANEL_BYTES
 DOT, SQUARED, ABSOLUTE = range(3)  # the sum s: of x y, (x - y)^2 or |x - y|
-PLAIN, POWER, TANH, EXP, ROOT, CLIP = range(6)  # s, (gamma s + coef0)^degree, tanh(same), exp(-gamma s), sqrt(s), ±1
+# The function: s, (gamma s + coef0)^degree, tanh(gamma s + coef0), exp(-gamma s), sqrt(s), or s over both lengths.
+PLAIN, POWER, TANH, EXP, ROOT, COSINE = range(6)
 
 
 class Formula(NamedTuple):
@@ -56,8 +57,15 @@ def panel_of(panels: Panels, worker: int) -> Panel:
 
 
 @njit(inline=True)
-def expand_distances(f: Formula, norm: Any, norms: Ptr, count: int, line: Ptr) -> bool:
-    """Turn one row's overlaps into distances, and say whether any is in doubt; those are left negative."""
+def use_norms(f: Formula, norm: Any, norms: Ptr, count: int, line: Ptr) -> bool:
+    """Turn one row's overlaps into cosines or distances, and say whether any is in doubt; those are left negative.
+
+    For cosines, the sources' `norms` hold one over each row's length.
+    """
+    if f.measure == DOT:
+        for j in range(0, count if f.finish == COSINE else 0, NV * lanes(line)):
+            store(line + j, load(line + j, NV) * (load(norms + j, NV) * norm))
+        return False
     least = splat(line, 1, NV)
     for j in range(0, count, NV * lanes(line)):
         total = load(norms + j, NV) + norm
@@ -86,7 +94,7 @@ def finish(f: Formula, block: Ptr, rows: int, count: int) -> None:
                 s = exp(s * -f.gamma)
             elif f.finish == ROOT:
                 s = sqrt(s)
-            elif f.finish == CLIP:
+            elif f.finish == COSINE:
                 s = maximum(-1, minimum(1, s))
             elif f.finish == TANH:
                 s = tanh(fma(s, f.gamma, f.coef0))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fastla._runtime.jit import njit
 from fastla._runtime.views import Ptr
-from fastla.kernels.panel.formula import ABSOLUTE, DOT, Formula, Panel, expand_distances, finish, panel_width
+from fastla.kernels.panel.formula import ABSOLUTE, Formula, Panel, finish, panel_width, use_norms
 from fastla.kernels.simd import fma, lanes, load, minimum, splat, store
 from fastla.kernels.sparse import Csr
 
@@ -79,9 +79,9 @@ def sparse_values(
                 for at in range(start, end):
                     total = fma(load(values + slots[indices[at]] * group, _GROUP), data[at], total)
             store(block + (i * width + first), total)
-    for i in range(0 if f.measure == DOT else m):
+    for i in range(m):
         sums = block + i * width
-        if expand_distances(f, a.norms[rows[i]], panel.norms, count, sums):
+        if use_norms(f, a.norms[rows[i]], panel.norms, count, sums):
             for j in range(count):
                 if sums[j] < 0:
                     sums[j] = _distance(f.measure, a.x, rows[i], b.x, panel.index[j])

@@ -89,7 +89,7 @@ def unshrink(v: Mat, ints: Mat, floats: Mat) -> None:
 
 @njit
 def choose(v: Mat, size: int, top: float, bottom: float, ints: Mat, floats: Mat) -> int:
-    """Fill MEMBER with the newest free members, in up to two thirds of the places, and the worst violators on each side."""
+    """Fill MEMBER: up to two thirds with the newest free members, the rest with the worst violators on each side."""
     state, order, member, kept_list, histogram = ints[STATE], ints[ORDER], ints[MEMBER], ints[LIST], ints[OTHER_LIST]
     active, kept, count = state[ACTIVE], 0, 0
     if active <= size:
