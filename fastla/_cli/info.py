@@ -4,13 +4,11 @@ import platform
 from importlib.metadata import version
 
 import scipy.linalg  # noqa: F401  (it loads a BLAS of its own)
-from llvmlite import binding
-from numba.core import config
 from threadpoolctl import threadpool_info
 
 import fastla
 from fastla._runtime.cache import cache_folders
-from fastla._runtime.machine import MACHINE
+from fastla._runtime.machine import MACHINE, processor_name
 
 
 def describe() -> dict[str, str]:
@@ -24,7 +22,7 @@ def describe() -> dict[str, str]:
     return {
         "fastla": fastla.__version__,
         "libraries": ", ".join([f"Python {platform.python_version()}", *libraries]),
-        "processor": f"{config.CPU_NAME or binding.get_host_cpu_name()} ({platform.machine()})",
+        "processor": f"{processor_name()} ({platform.machine()})",
         "vector width": f"{8 * MACHINE.vector_bytes} bits ({MACHINE.name})",
         "threads": str(fastla.get_num_threads()),
         "BLAS": ", ".join(sorted(set(blas))) or "none that threadpoolctl knows",

@@ -27,6 +27,11 @@ TABLE = {
 }
 
 
+def processor_name() -> str:
+    """LLVM's name for Numba's target."""
+    return config.CPU_NAME or binding.get_host_cpu_name()
+
+
 def _select() -> Machine:
     """The row for Numba's target, which need not be the host. Any row gives right answers on any processor."""
     if name := os.environ.get("FASTLA_ISA"):

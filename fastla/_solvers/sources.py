@@ -65,7 +65,7 @@ def _narrowed(norms: np.ndarray, largest: float, dtype: np.dtype) -> np.ndarray:
     return (norms if largest < 1e38 else np.minimum(norms, 1e38)).astype(dtype)
 
 
-def sample_rows(x: np.ndarray) -> np.ndarray:
+def sample_rows(x: Any) -> np.ndarray:
     """A few rows from all over `x`."""
     return x[np.arange(min(len(x), _SAMPLE)) * 2_654_435_761 % len(x)]
 

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastla._runtime.jit import njit
-from fastla._runtime.machine import MC, PANEL_BYTES
+from fastla._runtime.machine import MC, PANEL_BYTES, PANEL_VECTORS
 from fastla._runtime.team import parallel
 from fastla._runtime.views import Mat, Ptr, stack
 from fastla.kernels.panel import BLOCK_BYTES, Formula, Panels, Source, load_panel, panel_of, panel_values, panel_width
 from fastla.kernels.simd import convert, fma, lanes, load, minimum, splat, store
 
 _LIST_BYTES = 8 * max(MC, PANEL_BYTES // 4)
+_WIDE = min(8, PANEL_VECTORS)  # float64 vectors summed at once
 
 
 class Terms(NamedTuple):
@@ -32,14 +33,14 @@ def _add_weighted(values: Ptr, m: int, count: int, coef: Ptr, sums: Ptr) -> None
         live[used] = i
         used += coef[i] != 0
     width, narrow = panel_width(values), count <= 2 * lanes(sums)
-    for j in range(0, count, 8 * lanes(sums)):
+    for j in range(0, count, _WIDE * lanes(sums)):
         if narrow:
             few = load(sums, 2)
             for at in range(used):
                 few = fma(convert(load(values + live[at] * width, few), sums), coef[live[at]], few)
             store(sums, few)
         else:
-            total = load(sums + j, 8)
+            total = load(sums + j, _WIDE)
             for at in range(used):
                 total = fma(convert(load(values + (live[at] * width + j), total), sums), coef[live[at]], total)
             store(sums + j, total)

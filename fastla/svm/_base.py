@@ -109,7 +109,7 @@ class BaseSVM(BaseEstimator):
     }
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -121,7 +121,7 @@ class BaseSVM(BaseEstimator):
         """The finite rows or kernel matrix, and the weights."""
         if callable(self.kernel):
             for name in ("n_features_in_", "feature_names_in_"):
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
             x = called_kernel(self.kernel, X, X, (_num_samples(X),) * 2)
         else:
             x = self._features(X, True, self.kernel)
@@ -151,7 +151,7 @@ class BaseSVM(BaseEstimator):
         self.dual_coef_, self.intercept_ = sign * solution.coef + 0.0, sign * solution.intercept
         self._kernel_spec, self._tol = spec, solution.tol
         self._support_samples = _safe_indexing(_indexable(X), solution.rows) if callable(self.kernel) else None
-        self._coef = None
+        self._coef: Any = None
         if spec[0] == "linear":
             self._coef = linear_weights(self.support_vectors_, self.n_support_, self.dual_coef_, data.origin)
             if data.origin is not None:

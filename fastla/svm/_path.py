@@ -53,7 +53,7 @@ def svc_path(X: Any, y: Any, Cs: Any, *, sample_weight: Any = None, **params: An
     [path] = classify(data, [task], increasing, template._options(), template.verbose)
     models = [SVC() for _ in values]
     for model, C, place in zip(models, values.tolist(), places, strict=True):
-        vars(model).update(vars(template), C=C)
+        model.__dict__.update(vars(template), C=C)
         model._adopt_calibrated(X, data, spec, path[place], task, C, weights)
     return models
 
@@ -191,7 +191,7 @@ class SVCCV(BaseSVC):
             by_kernel.setdefault(kernel_spec(self, gamma, x, train), []).append(fold)
         increasing, places = np.unique(self.Cs_, return_inverse=True)
         scores, model = np.empty((len(folds), len(increasing))), _FoldModel()
-        vars(model).update({name: value for name, value in vars(self).items() if name in vars(model)}, gamma=gamma)
+        model.__dict__.update({name: value for name, value in vars(self).items() if name in vars(model)}, gamma=gamma)
         for spec, members in by_kernel.items():
             data = kernel_data(spec, x, weights, True, shared=len(members) > 2)
             paths = classify(data, [tasks[fold][0] for fold in members], increasing, self._options(), self.verbose)

@@ -108,6 +108,10 @@ def classify(
     duals = [np.zeros((steps, len(task.counts) - 1, len(task.rows))) for task in tasks]
     reports, done = [], 0
     with progress(verbose, "SMO", steps * sum(map(len, pairs)), "problems") as show:
+
+        def report(finished: int, gap: float) -> None:
+            show(done + finished, KKT_violation=gap)
+
         for parts in _in_batches(tasks, pairs, steps, options.cache_bytes * _BATCH_SHARE):
             sizes = np.concatenate([part.sizes for part in parts])
             rows = np.concatenate([tasks[part.task].rows[part.place] for part in parts])
@@ -116,7 +120,7 @@ def classify(
             bounds = np.concatenate([Cs[part.step] * tasks[part.task].weights[part.place] for part in parts])
             batch.values[TARGET] = batch.values[RESIDUAL] = np.where(first, 1.0, -1.0)
             batch.values[LOWER], batch.values[UPPER] = np.where(first, 0, -bounds), np.where(first, bounds, 0)
-            solve(data, batch, options, lambda count, gap, done=done: show(done + count, KKT_violation=gap))
+            solve(data, batch, options, report)
             at = 0
             for part in parts:
                 duals[part.task][part.step, part.line, part.place] = batch.values[BETA, at : at + len(part.place)]
@@ -125,8 +129,8 @@ def classify(
             done += len(sizes)
     by_task = np.split(np.concatenate(reports), np.cumsum([steps * len(own) for own in pairs[:-1]], dtype=int))
     return [
-        [Solution(task.rows, task.counts, dual[step], report[step::steps], options.tol) for step in range(steps)]
-        for task, dual, report in zip(tasks, duals, by_task, strict=True)
+        [Solution(task.rows, task.counts, dual[step], own[step::steps], options.tol) for step in range(steps)]
+        for task, dual, own in zip(tasks, duals, by_task, strict=True)
     ]
 
 
