@@ -19,7 +19,7 @@ from fastla.kernels.smo.state import Batch, Settings, Workspace
 
 _STEP_CYCLES = 2e8  # a thread's work between two chances to obey Ctrl-C
 _CHUNK = 64, 1024  # the fewest and the most changes to apply in one step
-_WORTH_CACHING = 5  # cycles: a cheaper kernel value is computed again, unless a whole path can reuse it
+_WORTH_CACHING = 5, 9  # cycles of a kernel value: if the cache holds every row, and if it does not
 _SHARED_ROWS = 4096  # a problem this large has enough work in each round for several threads
 
 
@@ -55,7 +55,7 @@ def run(view: View, batch: Batch, options: Options, report: Callable[[int, float
     budget = options.cache_bytes - 2 * batch.values.nbytes
     cells = int(min(n * n, max(0, 0.9 * budget - slot_bytes) / dtype.itemsize))
     on_a_path = bool(batch.report[:, state.GROWTH].any()) and not isinstance(view.source, Stored)
-    if view.cycles <= _WORTH_CACHING and not (on_a_path and cells == n * n):
+    if not ((cells == n * n and on_a_path) or view.cycles > _WORTH_CACHING[cells < n * n]):
         cells = 0
 
     threads = threads_for(float(sizes[batch.chains].sum()) * min(n, 1000) * (view.cycles + 1) / 8)
