@@ -52,7 +52,7 @@ def check_features(estimator: Any, X: Any, *, reset: bool, sparse: str | None = 
     if sparse and is_sparse(X):
         checked = as_sparse(X, "X", sparse)
     else:
-        if isinstance(X, np.ndarray) and X.dtype.kind == "f":
+        if isinstance(X, np.ndarray) and X.dtype.kind in "fiub":
             X = as_floats(X, "X")
         try:
             array = check_array(X, dtype=[FLOAT64, FLOAT32], ensure_all_finite=False, estimator=estimator)

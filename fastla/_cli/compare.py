@@ -53,7 +53,8 @@ def _jobs(options: argparse.Namespace) -> Iterator[tuple[Contest, str, list[Any]
                 yield contest, name, _split(X, y, options)
         return
     X, y = read_data(options.file)
-    task = options.task or _guess_task(y)
+    tasks = {contest.task for contest in chosen} - {"any"}
+    task = options.task or (tasks.pop() if len(tasks) == 1 else _guess_task(y))
     parts = _split(X, y, options)
     for contest in chosen:
         if contest.task in (task, "any") and (contest.sparse or not is_sparse(X)):

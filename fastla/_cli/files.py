@@ -28,10 +28,10 @@ def read_data(path: Path) -> tuple[Any, np.ndarray]:
             raise ValueError(f"X has {X.shape[0]} rows, but y has shape {y.shape}.")
         if y.dtype.kind == "f":
             require_finite(y, "y")
-    except (ValueError, OverflowError, EOFError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error) as error:
+    except (ValueError, TypeError, OverflowError, EOFError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error) as error:
         form = "an .npz file" if is_npz else "an svmlight file (lines of 'label index:value index:value ...')"
         raise ValueError(f"cannot read {path} as {form}: {str(error)[:200]}") from error
-    return X, y.ravel()
+    return X, (y.astype(str) if y.dtype.kind == "S" else y).ravel()
 
 
 def _read_npz(path: Path) -> tuple[Any, np.ndarray]:
@@ -40,7 +40,10 @@ def _read_npz(path: Path) -> tuple[Any, np.ndarray]:
             return arrays["X"], arrays["y"]
         if {"data", "indices", "indptr", "shape", "y"} <= set(arrays):
             parts = arrays["data"], arrays["indices"], arrays["indptr"]
-            return sparse.csr_array(parts, shape=tuple(arrays["shape"])), arrays["y"]
+            layout = arrays["format"].astype(str).item() if "format" in arrays else "csr"
+            if layout not in ("csr", "csc"):
+                raise ValueError(f"its sparse format is {layout!r}, not csr or csc.")
+            return getattr(sparse, f"{layout}_array")(parts, shape=tuple(arrays["shape"].ravel())), arrays["y"]
         wanted = "X and y (or y with data, indices, indptr and shape of a CSR matrix)"
         raise ValueError(f"it needs the arrays {wanted}, and has {', '.join(arrays) or 'none'}.")
 

@@ -13,6 +13,7 @@ from fastla._solvers.sources import make_panels
 from fastla._solvers.space import View, convert, feature_view, stored_view
 from fastla.kernels.expansion import Terms, expand
 from fastla.kernels.panel import Formula, Sparse, Stored
+from fastla.kernels.panel.formula import EXP
 
 _STEP_CYCLES = 6e8  # a thread's work between two chances to obey Ctrl-C
 _STEP_BYTES = 16 << 20  # of converted queries, and of decisions
@@ -66,7 +67,7 @@ class Expansion:
         threads = threads_for(n * cycles) if n > PANEL_BYTES // 8 else 1
         if n > PANEL_BYTES:
             row_bytes = 8 * (len(terms.intercept) + x.size / n)
-            step = (int(min(threads * _STEP_CYCLES / cycles, _STEP_BYTES / row_bytes)) // 256 + 1) * 256
+            step = (int(min(threads * _STEP_CYCLES / cycles, _STEP_BYTES / row_bytes)) // 64 + 1) * 64
         for start in range(0, n, step):
             yield self._evaluate(view, x if step >= n else x[start : start + step], threads)
 
@@ -85,4 +86,9 @@ class Expansion:
         out = np.empty((x.shape[0], len(self.terms.intercept)))
         scratch = np.empty((threads, len(self.terms.coef) * PANEL_BYTES // 4))
         launch(expand, threads, view.formula, source, basis, self.terms, out, make_panels(source, threads), scratch)
+        if view.formula.finish != EXP and not np.isfinite(out).all():
+            if basis.norms.dtype == FLOAT32:
+                x = x.astype(FLOAT64)
+                return self._evaluate(self._view(x), x, threads)
+            raise ValueError("X has values too large for this kernel: the decision function overflows.")
         return out

@@ -60,9 +60,8 @@ def make_source(x: Any, name: str | None, absolute: bool = False) -> tuple[Dense
 
 
 def _narrowed(norms: np.ndarray, largest: float, dtype: np.dtype) -> np.ndarray:
-    if dtype != FLOAT32:
-        return norms
-    return (norms if largest < 1e38 else np.minimum(norms, 1e38)).astype(dtype)
+    most = 1e38 if dtype == FLOAT32 else 1e307
+    return (norms if largest < most else np.minimum(norms, most)).astype(dtype, copy=False)
 
 
 def sample_rows(x: Any) -> np.ndarray:

@@ -56,12 +56,23 @@ def feature_view(x: Any, f: Formula, dtype: np.dtype, thorough: bool, origin: np
     return _view(*convert(x, shift, sparse, dtype), f, shift, shift is not None or dtype.itemsize < x.dtype.itemsize)
 
 
+def shifted(x: Any, shift: np.ndarray | None) -> Any:
+    """``x - shift`` in float64. A sparse matrix stays sparse, and gains the columns in which `shift` is not zero."""
+    if shift is None or not is_sparse(x):
+        return x if shift is None else np.subtract(x, shift, dtype=FLOAT64)
+    from scipy.sparse import csr_array
+
+    n, columns = x.shape[0], np.flatnonzero(shift)
+    parts = np.tile(shift[columns].astype(FLOAT64), n), np.tile(columns, n), np.arange(n + 1) * len(columns)
+    return csr_array(x) - csr_array(parts, shape=x.shape)
+
+
 def convert(x: Any, shift: np.ndarray | None, sparse: bool, dtype: np.dtype) -> tuple[Source, float]:
-    """``x - shift`` as a sparse or dense source of `dtype`, with its largest norm. Sparse input takes no shift."""
+    """``x - shift`` as a sparse or dense source of `dtype`, with its largest norm."""
     if type(x) is np.ndarray and sparse:
         x = compressed(x, np.zeros(x.shape[1], x.dtype) if shift is None else shift, dtype)
     elif sparse:
-        x = to_csr(x)
+        x = to_csr(shifted(x, shift))
         with np.errstate(over="ignore"):
             x = x._replace(data=x.data.astype(dtype, copy=False))
     elif shift is not None or x.dtype != dtype:

@@ -54,7 +54,12 @@ def evaluate(f: Formula, x: Any, y: Any) -> np.ndarray:
         if peak := max(float(np.abs(values_of(z)).max(initial=0)) for z in (x, y)):
             unit = math.ldexp(1, max(math.frexp(peak)[1] - 1, -1000))
             scaled = x / unit
-            return evaluate(f, scaled, scaled if y is x else y / unit) * unit
+            with np.errstate(over="ignore"):
+                out = evaluate(f, scaled, scaled if y is x else y / unit) * unit
+            if largest < low:
+                return out
+            plain = kernel_matrix(planned(f, left, right, largest), left, right)  # small distances underflow in `out`
+            return np.where(plain < 1e145, plain, out)
     elif largest == math.inf and is_sparse(x):
         raise ValueError("X or Y is too large: the squared norm of a sparse row overflows float64.")
     return kernel_matrix(planned(f, left, right, largest), left, right)

@@ -48,7 +48,7 @@ def check_mercer(
     kernel : str or callable, default="precomputed"
         A name that `pairwise_kernels` takes, or a function ``kernel(X, X, **params)`` that returns the matrix.
     tol : float, optional
-        The relative error to allow in the entries. By default, 32 roundings in the matrix's dtype.
+        The relative error to allow in the entries. By default, 32 roundings in the matrix's dtype (one in float16).
     **params
         For the kernel.
 
@@ -67,11 +67,16 @@ def check_mercer(
         raise ValueError(f"{', '.join(params)} given, but no kernel to pass it to.")
     else:
         matrix = X
+    half = getattr(matrix, "dtype", None) == np.float16
     matrix = as_matrix(check_pair(matrix, None)[0].toarray() if is_sparse(matrix) else matrix, name)
     require_finite(matrix, name)
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"{name} must be square; got shape {matrix.shape}. To test a sample, name a kernel.")
-    relative = 32 * float(np.finfo(matrix.dtype).eps) if tol is None else as_number(tol, "tol", 0)
+    relative = (
+        float(np.finfo(np.float16).eps if half else 32 * np.finfo(matrix.dtype).eps)
+        if tol is None
+        else as_number(tol, "tol", 0)
+    )
     peak = float(np.abs(matrix).max()) or 1.0
     unit = np.divide(matrix, peak, dtype=FLOAT64)
     symmetric = bool(np.abs(unit - unit.T).max() <= relative)

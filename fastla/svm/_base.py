@@ -10,7 +10,6 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import _safe_indexing
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _num_samples, check_array, check_is_fitted, column_or_1d
 
@@ -150,12 +149,12 @@ class BaseSVM(BaseEstimator):
         self.support_vectors_ = np.empty((0, 0)) if data.formula is None else x[solution.rows]
         self.dual_coef_, self.intercept_ = sign * solution.coef + 0.0, sign * solution.intercept
         self._kernel_spec, self._tol = spec, solution.tol
-        self._support_samples = _safe_indexing(_indexable(X), solution.rows) if callable(self.kernel) else None
+        self._called = (self.kernel, X) if callable(self.kernel) else None
         self._coef: Any = None
         if spec[0] == "linear":
             self._coef = linear_weights(self.support_vectors_, self.n_support_, self.dual_coef_, data.origin)
             if data.origin is not None:
-                self.intercept_ -= np.einsum("ij,j", self._coef, data.origin)
+                self.intercept_ -= self._coef @ data.origin
         if is_sparse(x):
             self.support_vectors_, self.dual_coef_ = _user_sparse(self.support_vectors_), _user_sparse(self.dual_coef_)
         self.shape_fit_ = getattr(X, "shape", x.shape[:1]) if callable(self.kernel) else x.shape
@@ -182,13 +181,14 @@ class BaseSVM(BaseEstimator):
         dual = self.dual_coef_.toarray() if is_sparse(self.dual_coef_) else self.dual_coef_
         columns, rows = pair_columns(len(counts)), np.arange(len(self.support_))
         if name == "precomputed":
-            basis, rows = None, rows if callable(self.kernel) else self.support_.astype(np.int64)
+            basis, rows = None, self.support_.astype(np.int64)
         intact = (
             counts.min() >= 0
             and dual.shape == (columns.shape[1], counts.sum()) == (columns.shape[1], len(rows))
             and self.intercept_.shape == (columns.max() + 1,)
             and (basis is None or basis.shape == (len(rows), self.n_features_in_))
-            and (basis is not None or ((rows >= 0) & (rows < getattr(self, "n_features_in_", len(rows)))).all())
+            and (basis is not None or self.shape_fit_[0] == getattr(self, "n_features_in_", self.shape_fit_[0]))
+            and (basis is not None or ((rows >= 0) & (rows < self.shape_fit_[0])).all())
         )
         if not intact:
             raise ValueError(f"The fitted attributes of this {type(self).__name__} do not agree in shape.")
@@ -211,9 +211,9 @@ class BaseSVM(BaseEstimator):
         """The value of each decision function, for consecutive pieces of X."""
         if "_expansion" not in vars(self):
             check_is_fitted(self, "_expansion")
-        if self._support_samples is not None:
-            shape = _num_samples(X), len(self.support_)
-            x = called_kernel(self.kernel, X, self._support_samples, shape) if shape[1] else np.empty(shape)
+        if self._called is not None:
+            kernel, samples = self._called
+            x = called_kernel(kernel, X, samples, (_num_samples(X), self.shape_fit_[0]))
         else:
             x = self._features(X, False, self._kernel_spec[0])
         return self._expansion.pieces(x)
@@ -230,10 +230,6 @@ class BaseSVM(BaseEstimator):
         coef = _user_sparse(self._coef.copy()) if is_sparse(self._coef) else self._coef.view()
         (coef.data if is_sparse(coef) else coef).flags.writeable = False
         return coef
-
-
-def _indexable(X: Any) -> Any:
-    return X.tocsr() if is_sparse(X) else X
 
 
 def joined(pieces: Any) -> np.ndarray:

@@ -16,16 +16,9 @@ from fastla._checks import require_finite
 from fastla._estimator import fit_method
 from fastla._solvers.svm.duals import Classes, Solution, classify
 from fastla._solvers.svm.precision import KernelData
-from fastla.kernels.expansion import vote
 from fastla.svm._base import POSITIVE_C, BaseSVM, documented, joined, target_vector
-from fastla.svm._folds import held_out_decisions
+from fastla.svm._folds import held_out_scores, tally
 from fastla.svm._kernel import KernelSpec, kernel_data, kernel_spec
-
-
-def _tally(decisions: np.ndarray, classes: int, soft: bool) -> np.ndarray:
-    votes = np.empty((len(decisions), classes))
-    vote(decisions, soft, votes)
-    return votes
 
 
 def _has_probability(model: "BaseSVC") -> bool:
@@ -60,14 +53,17 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         return classes, codes
 
     def _task(
-        self, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray | None
+        self, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray | None, repeats: np.ndarray | None = None
     ) -> tuple[Classes, np.ndarray, np.ndarray]:
-        """The task on the rows of positive weight, with the classes that it has and their weights."""
+        """The task on the rows of positive weight, with the classes that it has and their weights.
+
+        `repeats` is how often each row counts towards "balanced".
+        """
         rows = np.arange(len(codes)) if weights is None else np.flatnonzero(weights)
         factors = np.ones(len(classes))
         if self.class_weight == "balanced":
-            counts = np.bincount(codes[rows], minlength=len(classes))
-            factors = len(rows) / (np.count_nonzero(counts) * np.maximum(counts, 1))
+            counts = np.bincount(codes[rows], None if repeats is None else repeats[rows], len(classes))
+            factors = counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
         elif self.class_weight:
             factors = compute_class_weight(self.class_weight, classes=classes, y=classes)
             if not (np.isfinite(factors) & (factors >= 0)).all():
@@ -105,11 +101,12 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         from sklearn.calibration import _sigmoid_calibration
         from sklearn.model_selection import StratifiedKFold
 
-        count, decisions = len(task.counts), np.empty((len(task.rows), len(whole.report)))
+        count = len(task.counts)
+        scores = np.empty((len(task.rows), count if count > 2 else 1))
         labels = np.repeat(np.arange(count), task.counts)
         lone = task.counts[labels] == 1  # the only row of a class cannot be held out
         if lone.any():
-            decisions[lone] = held_out_decisions(data, [whole], task.rows[lone])[0]
+            scores[lone] = held_out_scores(data, [whole], task.rows[lone])[0]
         if len(places := np.flatnonzero(~lone)):
             places = places[np.argsort(task.rows[places])]
             folds, seed = min(5, task.counts[task.counts > 1].min()), self.random_state
@@ -119,14 +116,13 @@ class BaseSVC(ClassifierMixin, BaseSVM):
             tasks = [Classes(task.rows[keep], np.bincount(labels[keep]), task.weights[keep]) for keep in kept]
             paths = classify(data, tasks, np.array([C], float), self._options(), self.verbose)
             for test, path in zip(tests, paths, strict=True):
-                decisions[test] = held_out_decisions(data, path, task.rows[test])[0]
-        scores, first = (decisions, 1) if count == 2 else (_tally(decisions, count, True), 0)
+                scores[test] = held_out_scores(data, path, task.rows[test])[0]
         each = None if weights is None else weights[task.rows]
-        return np.array([_sigmoid_calibration(s, labels == c, each) for c, s in enumerate(scores.T, first)])
+        return np.array([_sigmoid_calibration(s, labels == c, each) for c, s in enumerate(scores.T, int(count == 2))])
 
     def _scores(self, X: Any, soft: bool) -> Iterator[np.ndarray]:
         pieces, count = self._pieces(X), len(self.classes_)
-        return pieces if count == 2 else (_tally(piece, count, soft) for piece in pieces)
+        return (tally(piece, count, soft) for piece in pieces)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the decision values.

@@ -2,18 +2,27 @@
 
 import numpy as np
 
-from fastla._checks import FLOAT64
 from fastla._solvers.expansion import Expansion
+from fastla._solvers.space import shifted
 from fastla._solvers.svm.duals import Solution
 from fastla._solvers.svm.precision import KernelData
-from fastla.kernels.expansion import Terms
+from fastla.kernels.expansion import Terms, vote
 from fastla.kernels.panel import Formula
 from fastla.svm._base import joined
 from fastla.svm._kernel import pair_columns
 
 
-def held_out_decisions(data: KernelData, path: list[Solution], rows: np.ndarray) -> list[np.ndarray]:
-    """The pairwise decisions of each classifier on a path, for some rows of the data. Kernel values are shared."""
+def tally(decisions: np.ndarray, classes: int, soft: bool) -> np.ndarray:
+    """Each class's votes, with its margins as a fraction if `soft`. Two classes keep their one decision."""
+    if classes == 2:
+        return decisions
+    votes = np.empty((len(decisions), classes))
+    vote(decisions, soft, votes)
+    return votes
+
+
+def held_out_scores(data: KernelData, path: list[Solution], rows: np.ndarray) -> list[np.ndarray]:
+    """The soft tally of each classifier on a path, for some rows of the data. Kernel values are shared."""
     union = path[0]._replace(coef=np.vstack([solution.coef for solution in path])).pruned()
     pairs, sign = len(union.report), -1 if len(union.counts) == 2 else 1
     columns = np.hstack([pair_columns(len(union.counts)) + step * pairs for step in range(len(path))])
@@ -21,8 +30,9 @@ def held_out_decisions(data: KernelData, path: list[Solution], rows: np.ndarray)
     basis, queries, index = None, data.x[rows], union.rows
     if data.formula is not None:
         basis, index = data.x[union.rows], np.arange(len(index))
-        if data.origin is not None:
-            basis, queries = (np.subtract(z, data.origin, dtype=FLOAT64) for z in (basis, queries))
+        basis, queries = shifted(basis, data.origin), shifted(queries, data.origin)
     terms = Terms(index, np.r_[0, np.cumsum(union.counts)], sign * union.coef, columns, sign * intercept)
     expansion = Expansion(data.formula or Formula(0, 0), basis, terms, union.tol)
-    return np.hsplit(joined(expansion.pieces(queries)), len(path))
+    count = len(union.counts)
+    pieces = ([tally(own, count, True) for own in np.hsplit(piece, len(path))] for piece in expansion.pieces(queries))
+    return [joined(own) for own in zip(*pieces, strict=True)]

@@ -7,7 +7,8 @@ import numpy as np
 
 from fastla._checks import FLOAT64, as_matrix, as_sparse, is_sparse, require_finite
 from fastla._solvers.products import column_moments
-from fastla._solvers.sources import named_formula, sample_rows
+from fastla._solvers.sources import make_source, named_formula, sample_rows
+from fastla._solvers.space import shifted
 from fastla._solvers.svm.precision import KernelData
 
 # The kernel of a fit: its name ("precomputed" for a callable too), gamma, coef0 and degree.
@@ -33,10 +34,13 @@ def variance(x: Any, weights: np.ndarray | None) -> float:
             origin, offset, spread = column_moments(x, weights)
             means = (origin - origin[0]) + offset
             return float(spread.mean() + means.var())
-        each = np.ones(x.shape[0]) if weights is None else weights
-        stored, cells = np.repeat(each, np.diff(x.indptr)), each.sum() * x.shape[1]
-        mean = np.einsum("i,i", stored, x.data) / cells
-        return float((np.einsum("i,i", stored, np.square(x.data - mean)) + (cells - stored.sum()) * mean**2) / cells)
+        if weights is not None and not weights.all():
+            x, weights = x[weights > 0], weights[weights > 0]
+        each, lengths = np.ones(x.shape[0]) if weights is None else weights, np.diff(x.indptr)
+        stored, zeros = np.repeat(each, lengths), np.einsum("i,i", each, x.shape[1] - lengths.astype(FLOAT64))
+        values, cells = np.subtract(x.data, 0 if zeros else x.data[0], dtype=FLOAT64), each.sum() * x.shape[1]
+        mean = np.einsum("i,i", stored, values) / cells
+        return float((np.einsum("i,i", stored, np.square(values - mean)) + zeros * mean**2) / cells)
 
 
 def kernel_spec(model: Any, gamma: str | float, x: Any, weights: np.ndarray | None) -> KernelSpec:
@@ -63,14 +67,25 @@ def kernel_data(
     """
     if spec[0] == "precomputed":
         return KernelData(x, None)
-    if weights is not None and not weights.all():  # what such rows hold must not steer precision or overflow
-        live = np.flatnonzero(weights)
-        x = x[np.where(weights > 0, np.arange(len(weights)), np.resize(live, len(weights)))]
-    origin = None
-    if spec[0] == "linear" and balanced and not is_sparse(x):
-        sample = np.sort(sample_rows(x), axis=0)
-        origin = sample[len(sample) // 2]
+    live = np.arange(x.shape[0]) if weights is None else np.flatnonzero(weights)
+    if weights is not None and len(live) < len(weights):
+        norms = make_source(x, None)[0].norms
+        if norms.max() / 100 > norms[live].max():  # huge values in rows of no weight must not steer the precision
+            x = x[np.where(weights > 0, np.arange(len(weights)), live[0])]
+    origin = _typical_row(x[sample_rows(live)]) if spec[0] == "linear" and balanced else None
     return KernelData(x, named_formula(*spec), origin, shared)
+
+
+def _typical_row(sample: Any) -> np.ndarray | None:
+    """Each column's median. Of a sparse matrix, only that of columns far from zero, and None if it has none."""
+    if not is_sparse(sample):
+        return np.sort(sample, axis=0)[len(sample) // 2]
+    columns, counts = np.unique(sample.indices, return_counts=True)
+    columns = columns[2 * counts > sample.shape[0]]
+    low, middle, high = np.quantile(sample[:, columns].toarray(), [0.25, 0.5, 0.75], axis=0, method="lower")
+    origin = np.zeros(sample.shape[1], sample.dtype)
+    origin[columns] = middle * (np.abs(middle) > 4 * (high - low))
+    return origin if origin[columns].any() else None
 
 
 def linear_weights(vectors: Any, counts: np.ndarray, dual: np.ndarray, origin: np.ndarray | None = None) -> Any:
@@ -81,7 +96,7 @@ def linear_weights(vectors: Any, counts: np.ndarray, dual: np.ndarray, origin: n
     columns = np.broadcast_to(np.arange(dual.shape[1]), dual.shape)
     shape = max(1, len(counts) * (len(counts) - 1) // 2), dual.shape[1]
     weights = sparse.csr_array((dual.ravel(), (lines.ravel(), columns.ravel())), shape=shape)
-    return weights @ (vectors if origin is None else np.subtract(vectors, origin, dtype=FLOAT64))
+    return weights @ shifted(vectors, origin)
 
 
 def pair_columns(groups: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Classifiers along a path of C, and cross-validation over it."""
 
+import inspect
 from collections.abc import Iterator
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -14,7 +15,7 @@ from fastla._runtime.threads import num_threads, threads_for_jobs
 from fastla._solvers.svm.duals import classify
 from fastla.svm._base import BaseSVM, documented
 from fastla.svm._classifier import SVC, BaseSVC
-from fastla.svm._folds import held_out_decisions
+from fastla.svm._folds import held_out_scores
 from fastla.svm._kernel import KernelSpec, kernel_data, kernel_spec
 
 
@@ -63,8 +64,17 @@ class _FoldModel(SVC):
 
     _known: tuple[Any, np.ndarray]
 
-    def _pieces(self, X: Any) -> Iterator[np.ndarray]:
-        return iter([self._known[1].copy()]) if X is self._known[0] else super()._pieces(X)
+    def _scores(self, X: Any, soft: bool) -> Iterator[np.ndarray]:
+        rows, scores = self._known
+        if X is not rows:
+            return super()._scores(X, soft)
+        return iter([scores.copy() if soft or len(self.classes_) == 2 else scores.round()])
+
+
+def _takes_weights(scorer: Any) -> bool:
+    if hasattr(scorer, "_accept_sample_weight"):  # scikit-learn's own scorers look at their metric
+        return bool(scorer._accept_sample_weight())
+    return "sample_weight" in inspect.signature(scorer).parameters
 
 
 @documented
@@ -152,6 +162,8 @@ class SVCCV(BaseSVC):
         folds = [(every[train], every[test]) for train, test in splits]
         if not folds or not all(len(train) and len(test) for train, test in folds):
             raise ValueError("cv must give at least one split, with rows on both sides of each.")
+        if weights is not None and not all(weights[test].any() for _, test in folds):
+            raise ValueError("sample_weight is zero on a whole test fold of cv, which therefore has no score.")
         with num_threads(threads_for_jobs(self.n_jobs)):
             scores = [self._cross_validate(X, x, classes, codes, weights, folds, gamma) for gamma in self.gammas_]
             self.scores_ = np.stack(scores, axis=-1)
@@ -181,25 +193,27 @@ class SVCCV(BaseSVC):
         from sklearn.metrics import get_scorer
 
         scorer = None if self.scoring is None else get_scorer(self.scoring)
-        # A row that a split repeats counts as often.
-        trains = [
-            np.bincount(train, minlength=len(codes)) * (1.0 if weights is None else weights) for train, _ in folds
-        ]
-        tasks = [self._task(classes, codes, train) for train in trains]
+        if getattr(scorer, "_response_method", None) == "predict_proba" and not self._calibrates:
+            raise ValueError(f"scoring={self.scoring!r} needs probability=True.")
+        repeats = [np.bincount(train, minlength=len(codes)) for train, _ in folds]
+        trains = [own * (1.0 if weights is None else weights) for own in repeats]
+        tasks = [self._task(classes, codes, train, own) for train, own in zip(trains, repeats, strict=True)]
+        weighted = weights is not None and (scorer is None or _takes_weights(scorer))
         by_kernel: dict[KernelSpec, list[int]] = {}
         for fold, train in enumerate(trains):
             by_kernel.setdefault(kernel_spec(self, gamma, x, train), []).append(fold)
         increasing, places = np.unique(self.Cs_, return_inverse=True)
         scores, model = np.empty((len(folds), len(increasing))), _FoldModel()
         model.__dict__.update({name: value for name, value in vars(self).items() if name in vars(model)}, gamma=gamma)
+        model.__dict__.update({name: value for name, value in vars(self).items() if name.endswith("_in_")})
         for spec, members in by_kernel.items():
             data = kernel_data(spec, x, weights, True, shared=len(members) > 2)
             paths = classify(data, [tasks[fold][0] for fold in members], increasing, self._options(), self.verbose)
             for fold, path in zip(members, paths, strict=True):
                 (task, model.classes_, model.class_weight_), test = tasks[fold], folds[fold][1]
-                truth, extra = classes[codes[test]], {} if weights is None else {"sample_weight": weights[test]}
-                held = _safe_indexing(X.tocsr() if is_sparse(X) else X, test) if callable(self.kernel) else x[test]
-                for step, decisions in enumerate(held_out_decisions(data, path, test)):
+                truth, extra = classes[codes[test]], {"sample_weight": weights[test]} if weighted else {}
+                held = test if scorer is None else _safe_indexing(X.tocsr() if is_sparse(X) else X, test)
+                for step, decisions in enumerate(held_out_scores(data, path, test)):
                     model.C, model._known = float(increasing[step]), (held, decisions)
                     if scorer is None:
                         scores[fold, step] = np.average(
@@ -208,7 +222,6 @@ class SVCCV(BaseSVC):
                         if not path[step].converged:
                             self._warn(path[step])
                     else:
-                        model.n_features_in_ = x.shape[1]
                         model._adopt_calibrated(X, data, spec, path[step], task, model.C, weights)
                         scores[fold, step] = scorer(model, held, truth, **extra)
         return scores[:, places]

@@ -23,7 +23,7 @@ def _weighted_rows(n: int, weights: np.ndarray | None) -> tuple[np.ndarray, np.n
 class SVR(RegressorMixin, BaseSVM):
     """Epsilon-support vector regression.
 
-    Where the standard deviation of y is below 1, `tol` is relative to it; above a million, to a millionth of it.
+    Where y's median absolute deviation is below 1, `tol` is relative to it; above a billion, to a billionth of it.
 
     Parameters
     ----------
@@ -83,8 +83,7 @@ class SVR(RegressorMixin, BaseSVM):
 class OneClassSVM(OutlierMixin, BaseSVM):
     """Novelty detection: a boundary around most of the training rows.
 
-    Where the mean weight times the mean ``k(x, x)`` is below 1, `tol` is relative to it; above a million, to a
-    millionth of it.
+    Where the median of weight times ``k(x, x)`` is below 1, `tol` is relative to it; above a billion, to a billionth.
 
     Parameters
     ----------
@@ -127,8 +126,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         x, weights = self._training_input(X, sample_weight)
         spec = kernel_spec(self, self.gamma, x, weights)
         data, (rows, weights) = kernel_data(spec, x, weights, False), _weighted_rows(x.shape[0], weights)
-        unit = float(weights.mean()) * _mean_diagonal(spec, x, rows) * min(self.nu * len(rows), 1)
-        options = self._options().in_units(unit)
+        options = self._options().in_units(weights * _diagonal(spec, x)[rows] * min(self.nu * len(rows), 1))
         self._adopt(X, data, spec, enclose(data, rows, weights, float(self.nu), options, self.verbose))
         self.offset_ = -self.intercept_
         return self
@@ -146,13 +144,13 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         return np.where(self._values(X) > 0, 1, -1)
 
 
-def _mean_diagonal(spec: KernelSpec, x: Any, rows: np.ndarray) -> float:
-    """Roughly the mean of ``|k(x, x)|``."""
+def _diagonal(spec: KernelSpec, x: Any) -> np.ndarray:
+    """Roughly ``|k(x, x)|`` for each row."""
     name, gamma, coef0, degree = spec
     if name == "rbf":
-        return 1.0
+        return np.ones(x.shape[0])
     if name == "precomputed":
-        return float(np.abs(x.diagonal()[rows]).mean())
-    norm = float(make_source(x, "X")[0].norms[rows].mean(dtype=FLOAT64))
+        return np.abs(x.diagonal())
+    norms = make_source(x, "X")[0].norms.astype(FLOAT64)
     with np.errstate(over="ignore"):
-        return float(min(np.float64(gamma * norm + abs(coef0)) ** degree, 1 if name == "sigmoid" else 1e300))
+        return np.minimum((gamma * norms + abs(coef0)) ** degree, 1 if name == "sigmoid" else 1e200)

@@ -38,10 +38,12 @@ def test_compare_on_the_data_that_ships_with_scikit_learn(capsys):
 
 def test_compare_on_each_kind_of_file(tmp_path, capsys):
     A = sparse.csr_array(X)
-    np.savez(tmp_path / "dense.npz", X=X, y=np.array(list("abc"))[Y])
+    np.savez(tmp_path / "dense.npz", X=X, y=np.array(list("abc"), "S")[Y])
     np.savez(tmp_path / "csr.npz", data=A.data, indices=A.indices, indptr=A.indptr, shape=A.shape, y=Y)
+    B = A.tocsc()
+    np.savez(tmp_path / "csc.npz", data=B.data, indices=B.indices, indptr=B.indptr, shape=B.shape, format=b"csc", y=Y)
     dump_svmlight_file(X, Y, str(tmp_path / "iris.txt"))
-    for name in ("dense.npz", "csr.npz", "iris.txt"):
+    for name in ("dense.npz", "csr.npz", "csc.npz", "iris.txt"):
         assert main(["compare", str(tmp_path / name), "--repeat", "1", "--model", "SVC"]) == 0
         [(ours, theirs)] = scores(capsys.readouterr().out)
         assert ours == theirs > 0.85

@@ -86,6 +86,12 @@ def test_any_scale(rng, dtype, scales, form):
         assert cosines.max() <= 1
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_ordinary_rows_beside_huge_ones(form):
+    distances = pairwise.euclidean_distances(FORMS[form]([[1.0, 0], [2, 0], [1e200, 1], [1e200, 4]]))
+    assert_allclose(distances[[0, 0, 2], [1, 2, 3]], [1, 1e200, 3])
+
+
 def test_tiny_rows_beside_ordinary_ones():
     X = np.array([[1e-30, 0], [4e-30, 4e-30], [1, 1]], np.float32)
     assert_allclose(pairwise.euclidean_distances(X)[0, 1], 5e-30, rtol=1e-6)

@@ -29,6 +29,11 @@ def test_a_small_negative_eigenvalue_is_seen_at_any_scale(rng, scale):
     assert check_mercer(K, tol=1e-8)
 
 
+def test_float16_is_judged_by_its_own_rounding(rng):
+    X = rng.normal(size=(50, 3))
+    assert check_mercer((X @ X.T).astype(np.float16))
+
+
 def test_asymmetry_fails():
     result = check_mercer([[2, 1], [0, 2]])
     assert (result.is_psd, result.is_symmetric) == (False, False)

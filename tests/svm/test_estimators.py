@@ -278,3 +278,37 @@ def test_bad_queries_are_named(name):
         model.predict(np.eye(3))
     with pytest.raises(ValueError, match="X contains infinity"):
         model.predict([[0, 0, np.inf, 0]])
+
+
+def test_a_callable_kernel_gets_all_training_samples_and_outlives_set_params(blobs):
+    X, y = blobs(60)
+    model = SVC(kernel=lambda A, B: A @ X.T, tol=1e-8).fit(X, y).set_params(kernel="rbf")
+    assert_allclose(
+        model.decision_function(X), SVC(kernel="linear", tol=1e-8).fit(X, y).decision_function(X), atol=1e-6
+    )
+
+
+def test_the_largest_max_iter(blobs):
+    X, y = blobs(60)
+    assert_array_equal(SVC(max_iter=2**63 - 1).fit(X, y).dual_coef_, SVC().fit(X, y).dual_coef_)
+
+
+def test_gamma_scale_of_a_constant_sparse_matrix(rng):
+    X, y = np.full((40, 4), 0.1), np.arange(40) % 2
+    weights = np.r_[0, rng.random(39)]
+    X[0] = 1e200
+    model = SVR(epsilon=0).fit(sparse.csr_array(X), y, weights)
+    assert model._kernel_spec[1] == 1
+
+
+def test_overflow_in_prediction_is_an_error(blobs):
+    X, y = blobs(40)
+    with pytest.raises(ValueError, match="X has values too large"):
+        SVC(kernel="poly").fit(X, y).predict(X * 1e120)
+    model, far = SVC(kernel="poly").fit(X.astype(np.float32), y), (X * 1e14).astype(np.float32)
+    assert_array_equal(model.decision_function(far), model.decision_function(far.astype(np.float64)))
+
+
+def test_masked_input_is_refused():
+    with pytest.raises(ValueError, match="X has masked entries"):
+        SVC().fit(np.ma.masked_equal(np.eye(4, dtype=int), 1), Y4)

@@ -188,3 +188,28 @@ def test_thread_count_changes_no_bit(blobs, n, d, classes, density):
             results.append(np.r_[model.dual_coef_.ravel(), model.decision_function(X).ravel()])
     for other in results[1:]:
         assert_array_equal(other, results[0])
+
+
+def test_float32_rows_larger_than_the_cache(blobs):
+    X, y = blobs(300, 500)
+    X = X.astype(np.float32)
+    assert violation(SVC(cache_size=0.1, tol=1e-6).fit(X, y), X, y) <= 1e-6
+
+
+def test_one_outlier_does_not_loosen_tol(blobs):
+    X, _ = blobs(120, 4)
+    y = np.r_[1e12, 2 * X[1:, 0]]
+    assert violation(SVR().fit(X, y), X, y) <= 1e-3
+    X = X + 3
+    X[-1] *= 1e3
+    assert violation(OneClassSVM(kernel="poly", gamma=0.25, nu=0.1).fit(X), X) <= 1e-3
+
+
+@pytest.mark.parametrize("offset", [1e6, [0, 0, 0, 0, 1.7e9]])
+def test_sparse_linear_fit_far_from_the_origin(blobs, offset):
+    X, y = blobs(120, 5, 3)
+    far = sparse.csr_array(X + offset)
+    expected = SVC(kernel="linear", tol=1e-8).fit(far.toarray() - offset, y).coef_
+    model = SVC(kernel="linear", tol=1e-8).fit(far, y)
+    assert_allclose(dense(model.coef_), expected, atol=1e-6)
+    assert_array_equal(model.predict(far), SVC(kernel="linear", tol=1e-8).fit(X, y).predict(X))

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -78,6 +79,7 @@ def test_folds_share_a_stored_float32_matrix(blobs, stages):
         ({"Cs": []}, "Cs must be"),
         ({"Cs": [1, -1]}, "Cs must be"),
         ({"gammas": ["wide"]}, "gammas must"),
+        ({"scoring": "neg_log_loss"}, "needs probability=True"),
         ({"cv": []}, "cv must"),
         ({"scoring": "best"}, "scoring"),
     ],
@@ -85,3 +87,18 @@ def test_folds_share_a_stored_float32_matrix(blobs, stages):
 def test_bad_parameters_are_named(blobs, params, message):
     with pytest.raises(ValueError, match=message):
         SVCCV(**params).fit(*blobs(30))
+
+
+def test_a_scorer_gets_the_users_frame_and_weights_only_if_it_takes_them(blobs):
+    X, y = blobs(60, 2, 3)
+    frame, weights = pd.DataFrame(X, columns=["a", "b"]), np.ones(60)
+    search = SVCCV(Cs=2, scoring=lambda model, X, y: model.score(X[["a", "b"]], y)).fit(frame, y, weights)
+    assert_allclose(search.scores_, SVCCV(Cs=2).fit(X, y).scores_)
+    with pytest.raises(ValueError, match="sample_weight is zero on a whole test fold"):
+        SVCCV().fit(X, y, np.arange(60) >= 30)
+
+
+def test_splits_that_repeat_rows(blobs, rng):
+    X, y = blobs(100)
+    cv = [(rng.integers(60, size=90), np.arange(60, 100)) for _ in range(2)]
+    assert_same_search(X, y, [0.3, 3], ["scale"], cv=cv, scoring="roc_auc", class_weight="balanced")

@@ -76,8 +76,7 @@ def regress(
     batch, centre = _batch(np.array([len(rows)]), rows), float(np.sort(y)[len(y) // 2])
     batch.values[TARGET] = batch.values[RESIDUAL] = y - centre
     batch.values[LOWER], batch.values[UPPER] = -bounds, bounds
-    spread = float(np.std(np.clip(batch.values[TARGET], -1e100, 1e100)))
-    solution = _solve_one(data, batch, options.in_units(spread), verbose)
+    solution = _solve_one(data, batch, options.in_units(np.abs(batch.values[TARGET])), verbose)
     solution.intercept[:] += centre
     return solution
 

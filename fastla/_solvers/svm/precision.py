@@ -10,7 +10,7 @@ from fastla._checks import FLOAT32, FLOAT64
 from fastla._solvers.sources import kernel_matrix, sample_rows
 from fastla._solvers.space import View, feature_view, stored_view
 from fastla._solvers.svm.run import Options, run
-from fastla.kernels.panel import Formula
+from fastla.kernels.panel import Dense, Formula
 from fastla.kernels.smo.state import (
     BETA,
     BIAS,
@@ -59,7 +59,7 @@ class KernelData:
 def solve(data: KernelData, batch: Batch, options: Options, report: Callable[[int, float], None]) -> None:
     """Solve every problem of the batch until its gap, with the doubt that rounding leaves, is within `tol`."""
     sizes, table = np.diff(batch.start).astype(FLOAT64), batch.report
-    limit = options.max_iter if options.max_iter >= 0 else np.maximum(2e6, 2e4 * sizes)
+    limit = min(options.max_iter, 1 << 53) if options.max_iter >= 0 else np.maximum(2e6, 2e4 * sizes)
     large = (sizes @ sizes) * (data.x.size / data.x.shape[0] + 16) > _SMALL_TERMS
     room = 0.8 * options.cache_bytes
     rough = np.zeros(len(table))  # the error left in residuals that were computed in float32
@@ -72,8 +72,8 @@ def solve(data: KernelData, batch: Batch, options: Options, report: Callable[[in
     view = data.view(FLOAT64, large, room)
     if view.noise == math.inf:
         raise ValueError(_OVERFLOW)
-    if data.x.dtype == FLOAT32 and data.formula is not None:  # the copy is twice the size of the rows
-        options = options._replace(cache_bytes=options.cache_bytes - 4 * data.x.size)
+    if data.x.dtype == FLOAT32 and isinstance(view.source, Dense):  # the copy is twice the size of the rows
+        options = options._replace(cache_bytes=max(options.cache_bytes - data.x.nbytes, options.cache_bytes / 4))
     table[:, LIMIT] = limit
 
     def rerun(problems: np.ndarray, stale: np.ndarray) -> None:

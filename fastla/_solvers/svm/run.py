@@ -30,9 +30,10 @@ class Options(NamedTuple):
     shrinking: bool
     epsilon: float = 0.0
 
-    def in_units(self, unit: float) -> "Options":
-        """For residuals of about this size: `tol` is absolute from 1 to a million, and follows the unit beyond."""
-        return self._replace(tol=self.tol * max(min(unit or 1, 1), unit / 1e6))
+    def in_units(self, sizes: np.ndarray) -> "Options":
+        """`tol` is absolute where the typical one of `sizes` is from 1 to a billion, and follows it beyond."""
+        least = float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
+        return self._replace(tol=self.tol * max(min(least, 1), float(np.median(sizes)) / 1e9))
 
 
 def working_set_sizes(n: int, cache_bytes: float) -> tuple[int, int]:
