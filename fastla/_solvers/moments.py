@@ -18,12 +18,15 @@ from scipy.linalg import lapack
 
 from fastla._checks import FLOAT32, FLOAT64, is_sparse, require_finite
 from fastla._runtime.blas import single_blas_thread
+from fastla._runtime.team import launch, threads_for
 from fastla._solvers.products import column_moments, gram_matrix
+from fastla.kernels.gram import mirror, sparse_partial_grams
+from fastla.kernels.sparse import to_csr
 
 EPSILON = float(np.finfo(np.float64).eps)
 _SAMPLE = 512  # the fewest rows from which the shift is taken
 _BLOCK_CELLS = 1 << 18  # of a block of rows that is made dense
-_DENSE_SHARE = 0.1  # a sparse matrix fuller than this is quicker in dense blocks
+_DENSE_SHARE = 0.25  # a sparse matrix fuller than this is quicker in dense blocks
 _SAFE_CONDITION = 1e4  # of a scatter whose Cholesky factor is about as good as one by QR
 _THREADED_ORDER = 1000  # below this order LAPACK gains less from threads than their spinning costs
 
@@ -139,7 +142,7 @@ def householder_factor(
     require_memory(6 * min(n_rows, q) * q, f"The triangular factor of {q} columns, with its workspace,")
     parts: list[Factor] = []
     with np.errstate(all="ignore"):
-        for xs, ys, ws in _blocks(x, y, weights, rows):
+        for xs, ys, ws in dense_blocks(x, y, weights, rows):
             count, total = _count(xs, ws, None)
             z = np.empty((len(xs), q), order="F")
             z[:, :p], z[:, p:] = xs, ys
@@ -171,6 +174,18 @@ def triangle(a: np.ndarray) -> np.ndarray:
         return np.triu(lapack.dgeqrt(min(32, order), a, overwrite_a=True)[0][:order])
 
 
+def sparse_gram(x: Any, weights: np.ndarray) -> np.ndarray:
+    """Z'WZ in float64, for Z = [X, 1] and a CSR X."""
+    n, q = x.shape[0], x.shape[1] + 1
+    chunk = -(-n // min(32, max(1, x.nnz // (q * q + 5000))))
+    partials = np.zeros((-(-n // chunk) * q, q))
+    launch(sparse_partial_grams, threads_for(x.nnz * (5 + x.nnz / n)), to_csr(x), weights, chunk, partials)
+    out = partials.reshape(-1, q, q).sum(axis=0) if chunk < n else partials
+    out[-1, -1] = weights.sum()
+    launch(mirror, threads_for(out.size), out)
+    return out
+
+
 def _count(x: Any, weights: np.ndarray | None, rows: np.ndarray | None) -> tuple[int, float]:
     if weights is None:
         n = x.shape[0] if rows is None else len(rows)
@@ -185,7 +200,7 @@ def _select(x: Any, y: np.ndarray, weights: np.ndarray | None, rows: Any) -> tup
     return x[rows], y[rows], None if weights is None else np.ascontiguousarray(weights[rows])
 
 
-def _blocks(
+def dense_blocks(
     x: Any, y: np.ndarray, weights: np.ndarray | None, rows: np.ndarray | None
 ) -> Iterator[tuple[Any, Any, Any]]:
     """Dense X, Y and the weights, a block of rows at a time."""
@@ -246,26 +261,24 @@ def _dense_moments(
 def _sparse_moments(x: Any, y: np.ndarray, weights: np.ndarray | None, n_rows: int, weight: float) -> Moments:
     n, p = x.shape
     if x.nnz > _DENSE_SHARE * n * p:
-        blocks = _blocks(x, y, weights, None)
+        blocks = dense_blocks(x, y, weights, None)
         total = moments(*next(blocks), dtype=FLOAT64)
         for block in blocks:
             total = merge_moments([total, moments(*block, dtype=FLOAT64)])
         return total
-    # A column that is zero for half the weight has mean^2 <= variance, so it can be centred after the product.
-    # The others join Y and are centred before it.
-    x, w = x.astype(FLOAT64, copy=False), np.ones(n) if weights is None else weights
-    entry_weights = np.repeat(w, np.diff(x.indptr))
-    full = np.flatnonzero(np.bincount(x.indices, entry_weights, p) > weight / 2)
-    weighted = type(x)((x.data * entry_weights, x.indices, x.indptr), shape=x.shape).T
-    q = p + y.shape[1]
+    # A column with mean^2 <= variance can be centred after the product. The others are non-zero for half the weight,
+    # so they join Y and are centred before it.
+    w, q = np.ones(n) if weights is None else weights, p + y.shape[1]
+    sums = sparse_gram(x, w)
     origin, offset, scatter = np.zeros(q), np.zeros(q), np.empty((q, q))
-    offset[:p] = weighted.sum(axis=1) / weight
-    product = (weighted @ x).toarray()
-    scatter[:p, :p] = (product + product.T) / 2 - weight * np.outer(offset[:p], offset[:p])
+    offset[:p] = sums[p, :p] / weight
+    root = offset[:p] * np.sqrt(weight)
+    scatter[:p, :p] = sums[:p, :p] - root[:, None] * root
+    full = np.flatnonzero(2 * root * root > sums.diagonal()[:p])
     if len(places := np.r_[full, p:q]):
         dense = np.hstack([x[:, full].toarray(), y])
         part = _dense_moments(dense, y[:, :0], weights, None, FLOAT64, n_rows, weight)
-        cross = weighted @ ((dense - part.origin) - part.offset)
+        cross = x.T @ (((dense - part.origin) - part.offset) * w[:, None])
         scatter[:p, places], scatter[places, :p] = cross, cross.T
         origin[places], offset[places], scatter[np.ix_(places, places)] = part.origin, part.offset, part.scatter
     return Moments(n_rows, weight, origin, offset, scatter, EPSILON)

@@ -24,6 +24,7 @@ from fastla.kernels.simd import (
     store,
     transpose,
 )
+from fastla.kernels.sparse import Csr
 from fastla.kernels.tile import product_tile, store_tile
 
 DEPTH = KC // 2  # rows in a packed block
@@ -161,3 +162,28 @@ def _mirror(task: int, worker: int, c: Mat) -> None:
 def mirror(team: Ptr, c: Mat) -> None:
     """Copy the lower triangle of a square matrix over the upper."""
     _mirror(team, ceil_div(c.rows, MC), c)
+
+
+@parallel
+def _sparse_partial(task: int, worker: int, x: Csr, w: Ptr, chunk: int, bands: int, out: Mat) -> None:
+    slot, band, p = task // bands, task % bands, x.cols
+    low, high, ones = p * band // bands, p * (band + 1) // bands, out[slot * (p + 1) + p]
+    for i in range(slot * chunk, minimum((slot + 1) * chunk, x.rows)):
+        first = x.indptr[i]
+        for a in range(first, x.indptr[i + 1]):
+            j = x.indices[a]
+            if j >= high:
+                break
+            if j >= low:
+                line, value = out[slot * (p + 1) + j], w[i] * x.data[a]
+                ones[j] += value
+                for b in range(first, a + 1):
+                    line[x.indices[b]] += value * x.data[b]
+
+
+@njit
+def sparse_partial_grams(team: Ptr, x: Csr, w: Ptr, chunk: int, out: Mat) -> None:
+    """Add to the float64 `out` what `partial_grams` gives for [X, 1] and weights `w`, but for the last corner."""
+    slots = ceil_div(x.rows, chunk)
+    bands = 1 if slots >= team_size(team) else ceil_div(3 * team_size(team), slots)
+    _sparse_partial(team, slots * bands, x, w, chunk, bands, out)

@@ -1,5 +1,6 @@
-"""Dense linear algebra on NumPy arrays."""
+"""Linear algebra on NumPy arrays."""
 
+from fastla.linalg._least_squares import condition_number, lstsq
 from fastla.linalg._products import gram, matmul
 
-__all__ = ["gram", "matmul"]
+__all__ = ["condition_number", "gram", "lstsq", "matmul"]

@@ -1,0 +1,131 @@
+"""Where coordinate descent gets its columns and their products.
+
+Z and y are the data centred and scaled by the roots of the weights, which are made to sum to 1.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from fastla._checks import FLOAT64
+from fastla._solvers.conjugate_gradient import inner
+from fastla._solvers.design import Design, center_far_columns
+from fastla._solvers.products import multiply
+from fastla._solvers.regression import Regression
+from fastla.kernels.sparse import Csr, to_csr
+from fastla.kernels.updates import PAD
+
+_NO_SPARSE = Csr(np.empty(0), np.empty(0, np.int32), np.empty(0, np.int64), 0, 0)
+_THREADED_PRODUCTS = 1 << 21
+
+
+def padded(size: int) -> int:
+    return -(-size // PAD) * PAD
+
+
+def enlarged(array: np.ndarray, *shape: int) -> np.ndarray:
+    """A copy of `array` in the corner of zeros."""
+    out = np.zeros(shape, array.dtype)
+    out[tuple(map(slice, array.shape))] = array
+    return out
+
+
+def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """``a @ b`` in float64, for a caller that holds BLAS to one thread."""
+    if a.size * b.shape[1] < _THREADED_PRODUCTS:
+        return a @ b
+    out = np.empty((len(a), b.shape[1]))
+    multiply(a, b, out)
+    return out
+
+
+class Products:
+    """Z'Z, Z'y and y'y."""
+
+    def __init__(self, gram: np.ndarray, start: np.ndarray, total: float) -> None:
+        self.gram, self.start, self.total, self.squares = gram, start, total, np.maximum(gram.diagonal(), 0)
+
+    @classmethod
+    def of(cls, data: Regression, target: int) -> "Products":
+        p, whole = data.n_features, data.gram(data.moments)
+        return cls(
+            whole[:p, :p] / data.weight,
+            whole[p + target, :p] / data.weight,
+            whole[p + target, p + target] / data.weight,
+        )
+
+    def admit(self, features: np.ndarray, first: int) -> None:
+        """Get ready for the working set `features`, which is new from `first` on."""
+
+    def cross(self, features: np.ndarray, first: int) -> np.ndarray:
+        """The rows of the working set's Gram matrix from `first` on."""
+        return self.gram[features[first:]][:, features]
+
+    def scan(self, features: np.ndarray, coef: np.ndarray) -> tuple[np.ndarray, float]:
+        """Z'r and r'r for the residual r of these coefficients."""
+        slope = self.start - coef @ self.gram[features]
+        return slope, max(self.total - float(coef @ (self.start + slope)[features]), 0.0)
+
+
+class Columns:
+    """The methods of `Products`, from X itself. A scan leaves its residual in `residual`."""
+
+    def __init__(self, data: Regression, target: int) -> None:
+        self.data, self.target, self.n = data, target, len(data.y)
+        self.root = np.sqrt((np.ones(self.n) if data.weights is None else data.weights) / data.weight)
+        self.y = self.residual = data.targets[target] * self.root
+        self.total, (self.shift, self.squares) = inner(self.y, self.y), data.columns
+        self.dense, self.sparse = np.empty((0, 0)), _NO_SPARSE
+
+    @cached_property
+    def start(self) -> np.ndarray:
+        return self.slope(self.y)
+
+    def slope(self, r: np.ndarray) -> np.ndarray:
+        return self.data.design.backward((r * self.root)[None]).slope[0]
+
+    def epoch_cost(self, features: np.ndarray) -> int:
+        return self.n * len(features)
+
+    def admit(self, features: np.ndarray, first: int) -> None:
+        m, new = len(features), features[first:]
+        if m > len(self.dense):
+            self.dense = enlarged(self.dense[:first], min(2 * m + 64, len(self.shift)), padded(self.n))
+        np.multiply(self.data.x.T[new] - self.shift[new, None], self.root, out=self.dense[first:m, : self.n])
+
+    def cross(self, features: np.ndarray, first: int) -> np.ndarray:
+        z = self.dense[: len(features)]
+        return product(z, z[first:].T).T
+
+    def scan(self, features: np.ndarray, coef: np.ndarray) -> tuple[np.ndarray, float]:
+        self.residual = self.y - coef @ self.dense[: len(coef), : self.n] if len(coef) else self.y
+        return self.slope(self.residual), inner(self.residual, self.residual)
+
+
+class SparseColumns(Columns):
+    """Here `residual` leaves out the shift of the columns, as `residual_descent` does."""
+
+    def __init__(self, data: Regression, target: int) -> None:
+        super().__init__(data, target)
+        x, self.shift = center_far_columns(data.x.tocsc(), *data.columns)
+        values = x.data.astype(FLOAT64, copy=False) * (self.root[0] if data.weights is None else self.root[x.indices])
+        self.rows = type(x)((values, x.indices, x.indptr), shape=x.shape).T
+        self.sparse, self._transposed = to_csr(self.rows), Design(self.rows)
+
+    def slope(self, r: np.ndarray) -> np.ndarray:
+        return self._transposed.forward(r[None])[0] - inner(r, self.root) * self.shift
+
+    def epoch_cost(self, features: np.ndarray) -> int:
+        return 16 * int((self.sparse.indptr[features + 1] - self.sparse.indptr[features]).sum())
+
+    def admit(self, features: np.ndarray, first: int) -> None:
+        self._chosen = self.rows[features]
+
+    def cross(self, features: np.ndarray, first: int) -> np.ndarray:
+        shift, chosen = self.shift[features], self._chosen[: len(features)]
+        return (chosen @ chosen[first:].T).toarray().T - np.outer(shift[first:], shift)
+
+    def scan(self, features: np.ndarray, coef: np.ndarray) -> tuple[np.ndarray, float]:
+        self.residual = self.y - coef @ self._chosen if len(coef) else self.y
+        r = self.residual + inner(coef, self.shift[features]) * self.root
+        return self.slope(r), inner(r, r)

@@ -1,0 +1,213 @@
+"""The elastic net, by coordinate descent on a working set that only grows, until the duality gap is small.
+
+The objective is that of `kernels.descent`. Epochs run on the set's Gram matrix, where a Newton step finishes once the
+signs settle; or, where that matrix would cost more than it saves, on the columns with Anderson extrapolation.
+"""
+
+import contextlib
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastla._solvers.conjugate_gradient import inner
+from fastla._solvers.regression import Regression
+from fastla._solvers.roots import Root, cholesky_root, non_negative
+from fastla._solvers.descent_sources import Columns, Products, SparseColumns, enlarged, padded
+from fastla.kernels.descent import (
+    COEF,
+    PENALTY,
+    ROWS,
+    SLOPE,
+    SQUARE,
+    ActiveSet,
+    Terms,
+    duality_gap,
+    gram_descent,
+    residual_descent,
+)
+from fastla.kernels.updates import PAD
+
+_LARGEST_GRAM = 4000  # features in a working set whose Gram matrix is kept
+_FIRST_SET = 48
+_ANDERSON_EPOCHS = 5
+_PATIENCE = 100  # epochs on columns, after which a Gram matrix is used if it fits
+_BUDGET = 1e9  # products in one call of a kernel, so that Ctrl-C is heard
+
+
+class Certificate(NamedTuple):
+    gap: float
+    tolerance: float
+    epochs: int
+
+    @property
+    def converged(self) -> bool:
+        return self.gap <= self.tolerance
+
+
+def prefers_products(data: Regression, fits: int) -> bool:
+    """Whether the whole Gram matrix is the quickest way to this many fits."""
+    return data.tall and data.n_features <= (300 if data.sparse else 500) * (1 if fits < 10 else 4)
+
+
+def source_of(data: Regression, target: int, whole: bool) -> Products | Columns:
+    return Products.of(data, target) if whole else (SparseColumns if data.sparse else Columns)(data, target)
+
+
+class Descent:
+    """A solver whose every fit starts from the last. Call it with BLAS held to one thread."""
+
+    def __init__(
+        self, source: Products | Columns, penalty: np.ndarray, positive: bool, coef: np.ndarray | None = None
+    ) -> None:
+        self.source, self.positive, self._last = source, positive, Terms(0.0, 0.0, positive, source.total)
+        p, live = len(penalty), source.squares > 0
+        self._all = np.zeros((ROWS, p))
+        self._all[SQUARE], self._all[PENALTY] = source.squares, penalty
+        # The working set starts with the unpenalised features.
+        free = np.flatnonzero(live & (penalty == 0))
+        self._free, self._outside, self.features = len(free), live, free[:0]
+        self._space = self._gram = np.zeros((0, 0))
+        self._table = np.zeros((ROWS, 0))
+        self._known, self._error = 0, np.zeros(2)  # the order of the Gram matrix so far; see `gram_descent`
+        self._active = ActiveSet(np.zeros((2, 0)), free[:0], free[:0], np.zeros(1, np.int64))
+        chosen = live if isinstance(source, Products) else live & (coef != 0 if coef is not None else False)
+        self._admit(np.concatenate([free, np.flatnonzero(chosen & (penalty > 0))]))
+        if coef is not None:
+            self._table[COEF] = np.maximum(coef[self.features], 0 if positive else -np.inf)
+        self._scan(fresh=coef is None)
+
+    @property
+    def values(self) -> np.ndarray:
+        """The coefficients of `features`, as a view."""
+        return self._table[COEF]
+
+    @property
+    def coef(self) -> np.ndarray:
+        coef = np.zeros(len(self._outside))
+        coef[self.features] = self.values
+        return coef
+
+    def largest_l1(self) -> float:
+        """Before any fit, the least l1 at which all penalised coefficients are zero."""
+        pull, penalty = self._all[SLOPE] if self.positive else np.abs(self._all[SLOPE]), self._all[PENALTY]
+        return float((pull[penalty > 0] / penalty[penalty > 0]).max(initial=0))
+
+    def solve(self, l1: float, l2: float, tol: float, max_iter: int) -> Certificate:
+        """Fit until the gap is at most `tol` times y'y, or for `max_iter` epochs."""
+        terms, tolerance = Terms(l1, l2, self.positive, self.source.total), max(tol, 1e-15) * self.source.total
+        if l2 != self._last.l2:
+            self._active.slot[:], self._active.used[0] = -1, 0
+        # The strong rule: along a path, a slope seldom moves faster than l1 does.
+        bar = max(2 * l1 - self._last.l1, 0.9 * l1) if self._last.l1 > l1 else l1
+        self._last, self._error[1], epochs = terms, 1e6, 0
+        if isinstance(self.source, Products) and not self._free and not self._outside.any():
+            gap = np.inf
+            while epochs < max_iter and gap > tolerance:
+                done, gap = self._on_gram(terms, tolerance, max_iter - epochs)
+                epochs += done
+            return Certificate(gap, tolerance, epochs)
+        while True:
+            gap = duality_gap(self._all, terms, self._error[0])
+            if epochs >= max_iter or not (gap > tolerance or epochs == 0):
+                return Certificate(gap, tolerance, epochs)
+            more, bar = self._grow(bar), l1
+            if self._wants_gram(epochs):
+                epochs += self._on_gram(terms, max(0.3 * tolerance, 0.01 * gap * more), max_iter - epochs)[0]
+            else:
+                epochs += self._on_columns(terms, min(_ANDERSON_EPOCHS, max_iter - epochs))
+            self._scan()
+
+    def _grow(self, bar: float) -> bool:
+        """Admit the features whose slopes most exceed `bar`, and say whether any had to wait."""
+        slope = self._all[SLOPE]
+        excess = (slope if self.positive else np.abs(slope)) - bar * self._all[PENALTY]
+        new = np.flatnonzero((excess > 0) & self._outside)
+        room = max(_FIRST_SET, np.count_nonzero(self.values)) * (8 if isinstance(self.source, SparseColumns) else 1)
+        if more := len(new) > room:
+            new = np.sort(new[np.argpartition(excess[new] / np.sqrt(self._all[SQUARE, new]), -room)[-room:]])
+        source, p = self.source, len(slope)
+        if type(source) is Columns and source.data.tall and 4 * (len(self.features) + len(new)) > p:
+            # The whole Gram matrix is now little dearer than the set's, and needs no copy of the columns.
+            self.source = Products.of(source.data, source.target)
+        self._admit(new)
+        return bool(more)
+
+    def _admit(self, new: np.ndarray) -> None:
+        first, m = len(self.features), len(self.features) + len(new)
+        if m == first:
+            return
+        if m > self._space.shape[1]:
+            self._space = enlarged(self._table, ROWS, padded(min(2 * m, len(self._outside))))
+        self.features, self._table = np.concatenate([self.features, new]), self._space[:, :m]
+        self._table[:, first:], self._outside[new] = self._all[:, new], False
+        self.source.admit(self.features, first)
+
+    def _scan(self, fresh: bool = False) -> None:
+        """Make the unpenalised coefficients optimal, and take every slope anew from the data."""
+        source = self.source
+        slope, error = (source.start, source.total) if fresh else source.scan(self.features, self.values)
+        if 0 < self._free <= _LARGEST_GRAM:
+            root, free, pull = self._free_root, self.values[: self._free], slope[self.features[: self._free]]
+            if self.positive:
+                a = root.full()
+                free[:] = non_negative(a, a @ free + root.inverse().T @ pull[root.kept])
+            else:
+                free += root.solve(pull[None])[0]
+            slope, error = source.scan(self.features, self.values)
+        self._all[SLOPE], self._all[COEF, self.features], self._error[0] = slope, self.values, error
+        self._table[SLOPE] = slope[self.features]
+
+    @cached_property
+    def _free_root(self) -> Root:
+        root = cholesky_root(self.source.cross(self.features[: self._free], 0), 1e-13)
+        assert root is not None
+        return root
+
+    def _wants_gram(self, epochs: int) -> bool:
+        source, m = self.source, len(self.features)
+        if isinstance(source, Products):
+            return True
+        if m > _LARGEST_GRAM or m == 0:
+            return m == 0
+        cost = source.epoch_cost(self.features)
+        if isinstance(source, SparseColumns):
+            return epochs >= _PATIENCE or (self._known > 0 and m * m < 8 * cost) or m**3 < 10 * cost * (epochs - 20)
+        return epochs >= _PATIENCE or m * m < 4 * cost or m < 500
+
+    def _on_gram(self, terms: Terms, tolerance: float, max_epochs: int) -> tuple[int, float]:
+        m, known, active = len(self.features), self._known, self._active
+        if m > len(self._gram):
+            size = max(m, min(2 * m + 200, len(self._outside), _LARGEST_GRAM))
+            self._gram = enlarged(self._gram[:known, :known], size, padded(size) | PAD)
+            slots, used = size + size // 3 + 12, active.used[0]
+            r = enlarged(active.r[:used, :used], slots + 2, padded(slots + PAD) | PAD)
+            r[-2, :used] = active.r[-2, :used]
+            slot = np.concatenate([active.slot, np.full(size - len(active.slot), -1)])
+            active = self._active = ActiveSet(r, enlarged(active.feature, slots), slot, active.used)
+        if m > known:
+            rows = self.source.cross(self.features, known)
+            self._gram[known:m, :m], self._gram[:known, known:m], self._known = rows, rows[:, :known].T, m
+        return gram_descent(self._gram, self._table, terms, active, self._error, tolerance, max_epochs, _BUDGET)
+
+    def _on_columns(self, terms: Terms, epochs: int) -> int:
+        source, table = self.source, self._table
+        assert isinstance(source, Columns)
+        n, start = source.n, padded(source.n)
+        past = np.zeros((epochs + 1, start + len(self.features)))
+        past[0, :n], past[0, start:] = source.residual, table[COEF]
+        residual_descent(source.dense, source.sparse, self.features, source.shift, table, terms, past)
+
+        def objective(state: np.ndarray) -> float:
+            r, b = state[:n], state[start:]
+            offset = inner(b, source.shift[self.features]) if isinstance(source, SparseColumns) else 0.0
+            return (inner(r, r) - offset**2) / 2 + inner(table[PENALTY], terms.l1 * np.abs(b) + terms.l2 / 2 * b * b)
+
+        # Anderson: the affine combination of the iterates whose steps most nearly cancel.
+        steps = np.diff(past[:, start:], axis=0) * np.sqrt(table[SQUARE])
+        with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            mix = np.linalg.solve(steps @ steps.T, np.ones(epochs))
+            guess = mix / mix.sum() @ past[1:]
+            if objective(guess) < objective(past[-1]) and not (self.positive and guess[start:].min() < 0):
+                table[COEF] = guess[start:]
+        return epochs

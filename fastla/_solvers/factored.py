@@ -1,0 +1,117 @@
+"""What follows from the triangular factor of the data: constrained and truncated fits, and standard errors."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from fastla._runtime.blas import single_blas_thread
+from fastla._solvers.design import exact_gradient
+from fastla._solvers.elastic_net import Descent, source_of
+from fastla._solvers.least_squares import LeastSquares, Solution, augmented, factor_intercepts
+from fastla._solvers.moments import EPSILON, Factor, Moments, dense_blocks, factor, lapack_threads, triangle
+from fastla._solvers.products import multiply
+from fastla._solvers.regression import Regression
+from fastla._solvers.roots import cholesky_root, column_norms, non_negative
+
+_LARGEST_POSITIVE = 1000  # features for the active-set method, unless X itself is as large as its factor
+
+
+class Diagnostics(NamedTuple):
+    residual_std: np.ndarray
+    coef_stderr: np.ndarray
+    intercept_stderr: np.ndarray
+    leverages: np.ndarray
+
+
+def as_factor(summary: Moments | Factor) -> Factor:
+    """A factor that is only as accurate as the moments, if it comes from those."""
+    if isinstance(summary, Factor):
+        return summary
+    with lapack_threads(len(summary.scatter)):
+        root = cholesky_root(summary.scatter, 4 * EPSILON * len(summary.scatter))
+    assert root is not None
+    return Factor(*summary[:4], triangle(root.full()))
+
+
+def solve_positive(summary: Factor, p: int, intercept: bool, alpha: float, which: Any) -> Solution:
+    """The fit with no negative coefficient."""
+    a, b = augmented(summary, p, intercept, alpha, which)
+    with lapack_threads(min(a.shape)):
+        coef = np.array([non_negative(a, target) for target in b.T])
+    return Solution(coef, factor_intercepts(summary, coef, intercept, which), "qr", summary=summary)
+
+
+def solve_positive_data(
+    solver: LeastSquares, alpha: float, which: Any = slice(None), tol: float = 1e-6, max_iter: int | None = None
+) -> Solution:
+    """Like `solve_positive`, and by coordinate descent if the factor would be too large."""
+    data, p = solver.data, solver.data.n_features
+    if p <= _LARGEST_POSITIVE or (not data.sparse and (data.tall or not alpha)):
+        return solve_positive(factor(data.by_rows, data.y, data.weights), p, data.intercept, alpha, which)
+    coefs, certificates = [], []
+    with single_blas_thread():
+        for target in np.arange(data.y.shape[1])[which]:
+            descent = Descent(source_of(data, target, False), np.ones(p), True)
+            certificates.append(descent.solve(0.0, alpha / data.weight, tol * tol, max_iter or 10_000))
+            coefs.append(descent.coef)
+    coef, epochs = np.array(coefs), max(c.epochs for c in certificates)
+    shortfall = max((tol * tol * c.gap / c.tolerance for c in certificates if not c.converged), default=0.0)
+    return Solution(coef, data.intercepts(coef, which), "cd", epochs, shortfall=shortfall)
+
+
+def solve_with_errors(solver: LeastSquares) -> tuple[Solution, np.ndarray]:
+    """The least-squares fit that `diagnose` needs, and each target's residual sum of squares."""
+    data = solver.data
+    data.factor = factor(data.by_rows, data.y, data.weights)
+    with np.errstate(all="ignore"):
+        fit = solver.by_qr(0.0)
+    return fit, exact_gradient(
+        data.by_rows, np.zeros(data.n_features), fit.coef, fit.intercept, data.y.T, data.weights
+    ).loss
+
+
+def solve_truncated(summary: Factor, p: int, intercept: bool, cut: float) -> Solution | None:
+    """The fit without the singular values up to `cut` times the largest, or None if there are none."""
+    a, b = augmented(summary, p, intercept, 0, slice(None))
+    with lapack_threads(min(a.shape)):
+        u, s, vt = linalg.svd(a, full_matrices=False)
+        if (rank := np.count_nonzero(s > cut * s.max(initial=0))) == p:
+            return None
+        coef = (b.T @ u[:, :rank] / s[:rank]) @ vt[:rank]
+    return Solution(coef, factor_intercepts(summary, coef, intercept, slice(None)), "qr", 1, rank, summary)
+
+
+def diagnose(solution: Solution, data: Regression, squares: np.ndarray | None = None) -> Diagnostics:
+    """The standard errors of a fit by `solve_factor`, and the leverages in it of the rows of `data`.
+
+    `squares` is each target's residual sum of squares, if it is known better than the factor has it.
+    """
+    summary, root, p = solution.summary, solution.root, data.n_features
+    assert isinstance(summary, Factor) and root is not None
+    if squares is None:
+        a, b = augmented(summary, p, data.intercept, 0, slice(None))
+        squares = np.square(a @ solution.coef.T - b).sum(axis=0)
+    spare = summary.n_rows - len(root.kept) - data.intercept
+    sigma = np.sqrt(squares / spare) if spare > 0 else np.full(len(squares), np.nan)
+    # The covariance of the coefficients is sigma^2 M M'.
+    m, mean, base = root.inverse(), summary.mean[root.kept] * data.intercept, data.intercept / summary.weight
+    unit = np.full(p, np.nan)
+    unit[root.kept] = column_norms(m.T)
+    unit[root.tied] = np.nan
+    leverages = []
+    for x, _, w in dense_blocks(data.by_rows, data.y, data.weights, None):
+        z = np.zeros((len(x), len(m)))
+        if len(m):
+            multiply(x[:, root.kept] - mean, m, z)
+        leverages.append((np.einsum("ij,ij->i", z, z) + base) * (1 if w is None else w))
+    # The intercept is the fit at x = 0, which the data determines only if that point obeys their dependences.
+    others = np.ones(p, bool)
+    others[root.kept] = False
+    implied = np.zeros(p)
+    if len(root.dropped):
+        implied[root.dropped] = (mean / root.scale[root.kept]) @ root.t * root.scale[root.dropped]
+    slack = 1e-6 * (np.abs(implied) + root.scale / np.sqrt(summary.weight))
+    known = not data.intercept or (np.abs(summary.mean[:p] - implied) <= slack)[others].all()
+    at_zero = np.sqrt(base + np.square(mean @ m).sum()) if known else np.nan
+    return Diagnostics(sigma, np.outer(sigma, unit), sigma * at_zero, np.concatenate(leverages))

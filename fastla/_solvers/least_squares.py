@@ -1,0 +1,317 @@
+"""Least squares and ridge regression: minimise sum of w (y - x'coef - intercept)^2 + alpha |coef|^2.
+
+Each route gives way to the next when it cannot deliver the digits:
+
+1. Conjugate gradient, for large sparse X.
+2. Cholesky on the Gram matrix of the shorter side, refined with residuals from X itself. Where it pays, the Gram matrix
+   is first tried in float32: it then only steers the refinement, which sets the accuracy.
+3. QR, refined with double-double residuals.
+"""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from fastla._checks import FLOAT32, require_finite
+from fastla._solvers.conjugate_gradient import conjugate_gradient
+from fastla._solvers.design import MANY_TARGETS, exact_gradient
+from fastla._solvers.dual import Dual
+from fastla._solvers.moments import EPSILON, Factor, Moments, lapack_threads, moments, require_memory
+from fastla._solvers.regression import Regression
+from fastla._solvers.roots import Root, cholesky_root, column_norms, qr_root
+
+# Limits on the condition number of a Gram matrix with unit diagonal.
+_PLAIN_CONDITION = 1e6  # for float32 products to steer, and for float64 residuals to be exact enough
+_GRAM_CONDITION = 1e10  # for float64 products to steer
+_DEPENDENT = 1e-11  # the share of a column's square below which a Gram matrix cannot tell it from a combination
+_STEPS = 12
+ITERATIVE_TOL = 1e-10  # the relative gradient at which conjugate gradient stops, unless told
+_ALWAYS_DIRECT, _LARGEST_DIRECT = 256, 8000  # the shorter side of a sparse X
+
+
+class Solution(NamedTuple):
+    coef: np.ndarray  # a row a target
+    intercept: np.ndarray
+    method: str  # "cg", "cholesky", "qr", or "cd" for coordinate descent
+    passes: int = 1  # over X
+    freedom: Any = np.nan  # the effective degrees of freedom, without the intercept; the rank if alpha is 0
+    summary: Moments | Factor | None = None  # of the data, if the route made one
+    root: Root | None = None
+    shortfall: float = 0.0  # the relative gradient, if an iteration ran out of steps
+
+
+def by_penalty(solve: Callable[[float, Any], Solution], alphas: np.ndarray) -> Solution:
+    """The fit with one alpha for all targets or one for each, from ``solve(alpha, which targets)``."""
+    if len(alphas) == 1:
+        return solve(float(alphas[0]), slice(None))
+    groups = {float(alpha): np.flatnonzero(alphas == alpha) for alpha in np.unique(alphas)}
+    parts = [solve(*group) for group in groups.items()]
+    order = np.argsort(np.concatenate(list(groups.values())))
+    return max(parts, key=lambda part: (part.shortfall, part.passes))._replace(
+        coef=np.vstack([part.coef for part in parts])[order],
+        intercept=np.concatenate([part.intercept for part in parts])[order],
+        freedom=np.concatenate([np.full(len(part.coef), part.freedom) for part in parts])[order],
+    )
+
+
+def rounding_noise(summary: Moments | Factor, norms: np.ndarray, epsilon: float, floor: float = 0.0) -> np.ndarray:
+    """How far rounding may have moved each column of X, of these `norms`, whose entries are right to `epsilon`."""
+    p = len(norms)
+    stored = epsilon * np.hypot(norms, np.sqrt(summary.weight) * summary.mean[:p])
+    computed = max(2 * EPSILON * (np.sqrt(summary.n_rows) + p), floor) * norms
+    # A combination gathers the errors of its columns, but a column that varies by more than its own error counts.
+    return np.maximum(np.minimum(stored * np.sqrt(p), norms / 10), stored) + computed
+
+
+def solve_factor(
+    summary: Factor, p: int, intercept: bool, alpha: float, which: Any, epsilon: float, floor: float = 0.0
+) -> Solution:
+    """The fit to the targets `which` from a factor alone. See `rounding_noise` for `epsilon` and `floor`."""
+    a, b = augmented(summary, p, intercept, alpha, which)
+    with lapack_threads(min(a.shape)):
+        root, coef = qr_root(a, b, rounding_noise(summary, column_norms(a), 0 if alpha else epsilon, floor))
+        offsets = factor_intercepts(summary, coef, intercept, which)
+        return Solution(coef, offsets, "qr", 1, root.degrees_of_freedom(alpha), summary, root)
+
+
+def augmented(summary: Factor, p: int, intercept: bool, alpha: float, which: Any) -> tuple[np.ndarray, np.ndarray]:
+    """A and B such that the objective is |A coef' - B|^2."""
+    r = summary.r if intercept else summary.about_zero()
+    a, b = r[:, :p], r[:, p:][:, which]
+    if alpha:
+        require_memory(6 * p * p, f"The {p} x {p} triangular factor, with its workspace,")
+        a, b = np.vstack([a, np.sqrt(alpha) * np.eye(p)]), np.vstack([b, np.zeros((p, b.shape[1]))])
+    return a, b
+
+
+def factor_intercepts(summary: Factor, coef: np.ndarray, intercept: bool, which: Any) -> np.ndarray:
+    p = coef.shape[1]
+    return summary.mean[p:][which] - coef @ summary.mean[:p] if intercept else np.zeros(len(coef))
+
+
+def singular_values(summary: Factor, p: int, intercept: bool) -> np.ndarray:
+    """Those of X, weighted, and centred if there is an intercept."""
+    a, _ = augmented(summary, p, intercept, 0, slice(None))
+    values = np.zeros(min(summary.n_rows, p))
+    with lapack_threads(min(a.shape)):
+        values[: min(a.shape)] = linalg.svdvals(a)[: len(values)]
+    return values
+
+
+def _refine(step: Callable[[], float], rate: float, goal: float) -> int:
+    """Repeat `step`, which returns the relative size of its correction. The steps taken, or 0 if they did not settle.
+
+    A step shrinks the error by about `rate`, so the last need not be checked by another.
+    """
+    last = np.inf
+    for count in range(1, _STEPS + 1):
+        size = step()
+        if size * (rate if count == 1 else min(1, 4 * size / last)) <= goal:
+            return count
+        if not size < last / 2:
+            return count if size < 1e4 * goal else 0
+        last = size
+    return 0
+
+
+def _relative(change: np.ndarray, coef: np.ndarray, scale: Any, floor: Any = 0.0) -> float:
+    size = np.maximum(np.abs(coef * scale).max(axis=1), floor)
+    return float((np.abs(change * scale).max(axis=1) / np.where(size == 0, 1, size)).max())
+
+
+class LeastSquares:
+    """Fits to one set of data, which share its summaries. `goal` is the relative error to reach where that can be."""
+
+    def __init__(self, data: Regression, goal: float | None = None) -> None:
+        self.data, self.epsilon = data, float(np.finfo(data.x.dtype).eps)
+        self.goal = goal or (3e-8 if data.x.dtype == FLOAT32 else 1e-14)
+
+    @cached_property
+    def dual(self) -> Dual:
+        return Dual(self.data)
+
+    @cached_property
+    def _rough_moments(self) -> Moments:
+        return moments(self.data.x, self.data.y, self.data.weights, dtype=FLOAT32)
+
+    @property
+    def may_iterate(self) -> bool:
+        return self.data.sparse and min(self.data.n_rows, self.data.n_features) > _ALWAYS_DIRECT
+
+    def singular_values(self) -> np.ndarray:
+        """Those of a wide X, weighted and centred, after a fit."""
+        if "factor" in vars(self.data):
+            return singular_values(self.data.factor, self.data.n_features, self.data.intercept)
+        dual = self.dual
+        with lapack_threads(len(dual.u)):
+            squares = linalg.eigvalsh(dual.gram - dual.lift * np.outer(dual.u, dual.u), check_finite=False)
+        squares[: self.data.intercept] = 0
+        return np.sqrt(np.maximum(squares[::-1], 0))
+
+    def solve(self, alpha: float, which: Any = slice(None), tol: float = 0.0, max_iter: int | None = None) -> Solution:
+        """The fit to the targets `which`. A positive `tol` allows conjugate gradient, down to that relative gradient."""
+        data, order = self.data, min(self.data.n_rows, self.data.n_features)
+        with np.errstate(all="ignore"), lapack_threads(order):
+            if tol and self.may_iterate:
+                # Iterate for as long as a factorisation would take.
+                affordable = int(order**2 * (order / 30 + 30) / (2 * data.x.nnz + 1e5) / len(data.y_shift[which]))
+                final = order > _LARGEST_DIRECT or (max_iter is not None and max_iter <= affordable)
+                solution = self._iterate(alpha, which, tol, (max_iter or 10 * order) if final else affordable)
+                if final or not solution.shortfall:
+                    return solution
+            try:
+                found = self._by_gram(alpha, which) if data.tall else self._by_dual(alpha, which)
+            except ValueError:  # QR has the range for squares that overflow
+                require_finite(data.x.data if data.sparse else data.x, "X")
+                found = None
+            return found or self.by_qr(alpha, which)
+
+    def by_qr(self, alpha: float, which: Any = slice(None)) -> Solution:
+        data = self.data
+        if alpha and data.n_features > max(2 * data.n_rows, _ALWAYS_DIRECT):
+            return self._in_row_space(alpha, which)
+        first = solve_factor(data.factor, data.n_features, data.intercept, alpha, which, self.epsilon)
+        return self.refined(first, alpha, which) or first
+
+    def refined(self, first: Solution, alpha: float, which: Any = slice(None)) -> Solution | None:
+        """A solution corrected with double-double residuals, or None if the corrections do not settle."""
+        data, root, summary = self.data, first.root, first.summary
+        assert root is not None and summary is not None
+        p, y = data.n_features, data.y.T[which]
+        coef, intercept, shift = first.coef.copy(), first.intercept.copy(), summary.mean[:p] * data.intercept
+        rest = ((summary.origin[:p] - shift) + summary.offset[:p]) * data.intercept
+
+        def step() -> float:
+            _, total, slope = exact_gradient(data.by_rows, shift, coef, intercept, y, data.weights)
+            change = root.solve(slope - total[:, None] * rest - alpha * coef)
+            coef[...] += change
+            intercept[...] += (total / data.weight - change @ shift) * data.intercept
+            return _relative(change, coef, root.scale)
+
+        # Squares of the data must neither overflow nor underflow.
+        sizes = np.r_[root.scale[root.kept], np.abs(y).max(axis=1)]
+        if not ((sizes == 0) | ((sizes > 1e-130) & (sizes < 1e130))).all():
+            return None
+        steps = _refine(step, min(1, 10 * EPSILON * root.condition), max(self.goal / 100, EPSILON))
+        return first._replace(coef=coef, intercept=intercept, passes=first.passes + steps) if steps else None
+
+    def _by_gram(self, alpha: float, which: Any) -> Solution | None:
+        data, p = self.data, self.data.n_features
+        pays = p >= (48 if data.x.dtype == FLOAT32 else 160) * data.y.shape[1] and data.n_rows >= 10 * p
+        if pays and not data.sparse and "moments" not in vars(data) and data.y.shape[1] < MANY_TARGETS:
+            if found := self._by_moments(self._rough_moments, alpha, which):
+                return found
+        return self._by_moments(data.moments, alpha, which)
+
+    def _by_moments(self, summary: Moments, alpha: float, which: Any) -> Solution | None:
+        data, p = self.data, self.data.n_features
+        whole = data.gram(summary)
+        squares, size = whole.diagonal(), np.abs(summary.origin) + np.abs(summary.offset)
+        if ((squares < 1e-260) & ((squares != 0) | (summary.offset != 0) | ((size > 0) & (size < 1e-130)))).any():
+            return None
+        gram, rough = whole[:p, :p].copy(), summary.epsilon > EPSILON
+        gram.flat[:: p + 1] += alpha
+        limit = _PLAIN_CONDITION if rough else _GRAM_CONDITION
+        root = cholesky_root(gram)
+        if (root is None or root.condition > limit) and not (alpha or rough):
+            root = cholesky_root(gram, _DEPENDENT)
+        if root is None or not root.condition <= limit:
+            return None
+        if not alpha:
+            noise = rounding_noise(summary, root.scale, self.epsilon)
+            blur = (noise[root.kept] / root.scale[root.kept]).max(initial=0)
+            if blur * np.sqrt(root.condition) > 1 or (len(root.dropped) and not self._confirms(root, noise)):
+                return None
+        coef = root.solve(whole[p:, :p][which])
+        first = Solution(
+            coef, data.intercepts(coef, which), "cholesky", 1, root.degrees_of_freedom(alpha), summary, root
+        )
+        error = summary.epsilon * root.condition / 10  # the estimate is in the 1-norm, which overstates
+        if error <= self.goal and not rough:
+            return first
+        if root.condition > _PLAIN_CONDITION:
+            return self.refined(first, alpha, which)
+        constant, floor = np.zeros(len(coef)), np.sqrt(squares[p:][which]) / 100
+
+        def step() -> float:
+            _, total, slope = data.design.residual(coef, constant, data.targets[which], data.weights)
+            change = root.solve(slope - alpha * coef)
+            coef[...] += change
+            constant[...] += total / data.weight * data.intercept
+            return _relative(change, coef, root.scale, floor)
+
+        steps = _refine(step, error, max(self.goal, EPSILON * np.sqrt(root.condition)))
+        return first._replace(intercept=data.intercepts(coef, which) + constant, passes=1 + steps) if steps else None
+
+    def _confirms(self, root: Root, noise: np.ndarray) -> bool:
+        """Whether X itself shows that the dropped columns depend on the basis. One random combination tests them all."""
+        data, mix = self.data, np.random.default_rng(0).uniform(1, 2, len(root.dropped))
+        probe = np.zeros((1, data.n_features))
+        probe[0, root.dropped], probe[0, root.kept] = (
+            mix / root.scale[root.dropped],
+            -root.t @ mix / root.scale[root.kept],
+        )
+        loss, total, slope = data.design.residual(probe, np.zeros(1), np.zeros((1, len(data.y))), data.weights)
+        outside = loss - total**2 / data.weight * data.intercept - (slope * root.solve(slope)).sum()
+        return bool(outside[0] <= np.square(probe * noise).sum())
+
+    def _by_dual(self, alpha: float, which: Any) -> Solution | None:
+        # coef = Z'c with (Z Z' + alpha I) c = y
+        dual = self.dual
+        gram, y = dual.gram.copy(), dual.targets[which]
+        gram.flat[:: len(gram) + 1] += alpha
+        root = cholesky_root(gram) if self.data.columns[1].max() > 1e-260 else None
+        if root is None or len(root.kept) < len(gram) or not root.condition <= _GRAM_CONDITION:
+            return None
+        c = root.solve(y)
+        coef, error = dual.to_primal(c), EPSILON * root.condition / 10
+
+        def step() -> float:
+            change = root.solve(y - dual.scores(coef) - alpha * c)
+            c[...] += change
+            change = dual.to_primal(change)
+            coef[...] += change
+            return _relative(change, coef, 1)
+
+        steps = 0
+        if error > self.goal and not (steps := _refine(step, error, max(self.goal, EPSILON * np.sqrt(root.condition)))):
+            return None
+        freedom = root.degrees_of_freedom(alpha) - (dual.lift and dual.lift / (dual.lift + alpha))
+        return Solution(coef, self.data.intercepts(coef, which), "cholesky", 2 + 2 * steps, freedom)
+
+    def _in_row_space(self, alpha: float, which: Any) -> Solution:
+        """With Z' = Q R, the coefficients are Q times those of the square problem R'."""
+        data = self.data
+        require_memory(4 * data.n_rows * data.n_features, "QR of this wide and ill-conditioned X")
+        by_size = np.argsort(-data.columns[1], kind="stable")
+        z = np.hstack(list(self.dual.blocks()))[:, by_size]
+        q, r, order = linalg.qr(z.T, overwrite_a=True, mode="economic", pivoting=True, check_finite=False)
+        rank = min(np.count_nonzero(np.abs(r.diagonal()) > 0), data.n_rows - data.intercept)
+        reduced = Regression(r[: max(rank, 1)].T, self.dual.targets[which].T[order], None, False)
+        small = LeastSquares(reduced, self.goal).by_qr(alpha)
+        coef = np.empty((len(small.coef), data.n_features))
+        coef[:, by_size] = small.coef @ q[:, : max(rank, 1)].T
+        return Solution(coef, data.intercepts(coef, which), "qr", 2, small.freedom)
+
+    def _iterate(self, alpha: float, which: Any, tol: float, max_iter: int) -> Solution:
+        data = self.data
+        design, zeros = data.design, np.zeros((1, len(data.y)))
+        squares = data.columns[1] * data.weight + alpha
+        metric = np.where(data.columns[1] > 0, 1 / squares, 0)
+        # Only columns of extreme norm are scaled: that keeps the cluster of eigenvalues at alpha, and the least norm.
+        typical, band = np.median(squares[metric > 0]) if metric.any() else 1, 1e2 if alpha else 1e6
+        precondition = partial(np.multiply, np.clip(squares, typical / band, typical * band) * metric)
+
+        def apply(v: np.ndarray) -> np.ndarray:
+            return alpha * v - design.residual(v, zeros[0, :1], zeros, data.weights).slope
+
+        runs = []
+        for y in data.targets[which]:
+            b = design.backward((y if data.weights is None else y * data.weights)[None]).slope
+            runs.append(conjugate_gradient(apply, b, precondition, tol, max_iter, metric))
+        coefs, counts, left = zip(*runs, strict=True)
+        coef, worst = np.vstack(coefs), float(np.max(left))
+        return Solution(coef, data.intercepts(coef, which), "cg", max(counts), shortfall=0.0 if worst <= tol else worst)

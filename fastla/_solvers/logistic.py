@@ -1,0 +1,190 @@
+"""Logistic regression by Newton's method: minimise sum of w loss(y, X coef + intercept) + alpha |coef|^2 / 2.
+
+The weights sum to 1. The parameters are a matrix with a row for each class, or one row for two classes: the coefficients
+and then the intercept of the centred X. The test for stopping is the Newton decrement sqrt(g' H^-1 g), which no change
+of the columns' scales or origins affects; half its square estimates how far the objective is above its minimum.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastla._checks import FLOAT32, FLOAT64
+from fastla._solvers.conjugate_gradient import Operator, conjugate_gradient, inner
+from fastla._solvers.design import Design, column_statistics
+from fastla._solvers.moments import lapack_threads
+from fastla._solvers.roots import cholesky_root
+
+_DIRECT = 300  # the most parameters for which a Newton step is by Cholesky
+_LARGEST_PRECONDITIONER = 2000
+_ROUGH_CONDITION = 3e7  # up to which a Hessian from float32 products serves
+_ROUGH_PRODUCTS = 1 << 23  # below this many, float32 saves no time
+
+
+class LogisticFit(NamedTuple):
+    coef: np.ndarray
+    intercept: np.ndarray
+    iterations: int
+    decrement: float
+
+
+class _Point(NamedTuple):
+    theta: np.ndarray
+    objective: float
+    descent: np.ndarray  # minus the gradient
+    curvature: np.ndarray  # in one row, the weighted second derivative of the loss; in several, the probabilities
+
+
+class _Newton:
+    def __init__(self, x: Any, labels: np.ndarray, classes: int, w: np.ndarray, alpha: float, intercept: bool) -> None:
+        self.shift, self.variance = column_statistics(x, w, intercept)
+        self.design, self.w, self.intercept = Design(x, self.shift, self.variance), w, intercept
+        self.k, (n, p) = classes if classes > 2 else 1, x.shape
+        self.ridge = np.append(np.full(p, alpha), 0)
+        self.live = np.append(self.variance > 0, intercept)
+        self.signs, self.own = (2.0 * labels - 1)[None], labels * n + np.arange(n)
+        self.dtype = FLOAT32 if n * p * p > _ROUGH_PRODUCTS and not self.design.sparse else FLOAT64
+        self.direct = self.k * p <= _DIRECT and (n > p or p <= _DIRECT // 4)
+        self.precondition: Operator | None = None
+        self.products = 0  # with the Hessian, since the preconditioner was made
+
+    def at(self, theta: np.ndarray) -> _Point:
+        coef, constant = theta[:, :-1], theta[:, -1]
+        if self.k == 1:
+            gradient, curvature = self.design.logistic(coef, constant, self.signs, self.w)
+            loss = gradient.loss[0]
+        else:
+            scores = self.design.forward(coef, constant)
+            scores -= scores.max(axis=0)
+            curvature = np.exp(scores)
+            total = curvature.sum(axis=0)
+            curvature /= total
+            loss = inner(self.w, np.log(total) - scores.ravel()[self.own])
+            r = curvature * -self.w
+            r.ravel()[self.own] += self.w
+            gradient = self.design.backward(r)
+        pull = self.ridge * theta
+        descent = (np.column_stack([gradient.slope, gradient.total]) - pull) * self.live
+        return _Point(theta, loss + inner(pull, theta) / 2, descent, curvature)
+
+    def step(self, point: _Point, forcing: float) -> np.ndarray:
+        """H^-1 times the descent, to a relative residual of `forcing` if by conjugate gradient."""
+        if self.direct:
+            self.precondition = self._inverse(partial(self._hessian, point))
+            return self.precondition(point.descent)
+        # One Gram matrix, weighted by each row's mean curvature, stands in for every class until it has paid its way.
+        (n, p), weights = self.design.shape, self._mean_curvature(point)
+        cost = (self.design.cells**2 / n / (2 if self.design.sparse else 16) + p**3 / 24 + 30 * p * p) / self.k
+        if p < min(n, _LARGEST_PRECONDITIONER) and self.products * (self.design.cells + 1e5) >= cost / 2:
+            self.precondition, self.products = self._inverse(lambda: self._gram(weights) + np.diag(self.ridge)), 0
+        scale = np.append(self.variance, 1) * weights.sum() + self.ridge
+        precondition = self.precondition or partial(np.multiply, np.where(self.live & (scale > 0), 1 / scale, 0))
+        rough = forcing > 1e-3 and self.dtype == FLOAT32
+        step, count, _ = conjugate_gradient(
+            partial(self._times, point, rough), point.descent, precondition, forcing, 250
+        )
+        self.products += count
+        return step
+
+    def _mean_curvature(self, point: _Point) -> np.ndarray:
+        p = point.curvature
+        return p[0] if self.k == 1 else self.w * np.einsum("kn,kn->n", p, 1 - p) / (self.k - 1)
+
+    def _gram(self, weights: np.ndarray) -> np.ndarray:
+        return self.design.gram(weights, self.dtype) * np.outer(self.live, self.live)
+
+    def _hessian(self, point: _Point) -> np.ndarray:
+        k, q, p = self.k, len(self.ridge), point.curvature
+        if k == 1:
+            return self._gram(p[0]) + np.diag(self.ridge)
+        # diag(p) - p p' is the sum over pairs of p[a] p[b] (e_a - e_b)(e_a - e_b)'.
+        hessian = np.zeros((k, q, k, q))
+        for a, b in combinations(range(k), 2):
+            gram = self._gram(self.w * p[a] * p[b])
+            hessian[a, :, b] = hessian[b, :, a] = -gram
+            hessian[a, :, a] += gram
+            hessian[b, :, b] += gram
+        # The loss is flat where all classes move together. No step goes that way, so any curvature will do there.
+        hessian += np.diag(np.einsum("aiai->i", hessian) / k**2)[:, None]
+        return hessian.reshape(k * q, -1) + np.diag(np.tile(self.ridge, k))
+
+    def _inverse(self, build: Callable[[], np.ndarray]) -> Operator:
+        """The pseudo-inverse of a Hessian, which is built again in float64 if float32 was too rough."""
+        matrix = build()
+        root = cholesky_root(matrix)
+        if self.dtype == FLOAT32:
+            in_range = ((matrix.diagonal() > 1e-25) | ~np.resize(self.live, len(matrix))).all()
+            if root is None or not root.condition < _ROUGH_CONDITION or not in_range:
+                self.dtype = FLOAT64
+                return self._inverse(build)
+        if root is None or root.condition > 1e13:
+            root = cholesky_root(matrix, 1e-13)
+        assert root is not None
+        return lambda g: root.solve(g.reshape(-1, len(matrix))).reshape(g.shape)
+
+    def _times(self, point: _Point, rough: bool, v: np.ndarray) -> np.ndarray:
+        p = point.curvature
+        if self.k == 1:
+            image = self.design.residual(-v[:, :-1], -v[:, -1], np.zeros(p.shape), p[0])
+        else:
+            scores = self.design.forward(v[:, :-1], v[:, -1], rough)
+            scores -= np.einsum("kn,kn->n", p, scores)
+            scores *= p
+            scores *= self.w
+            image = self.design.backward(scores, rough)
+        return (np.column_stack([image.slope, image.total]) + self.ridge * v) * self.live
+
+    def search(self, point: _Point, step: np.ndarray) -> _Point | None:
+        """The first of ever shorter steps that lowers the objective enough; None if none does."""
+        slope, length = inner(point.descent, step), 1.0
+        for _ in range(40):
+            trial = self.at(point.theta + length * step)
+            gain = point.objective - trial.objective
+            if gain >= 1e-4 * length * slope - 1e-14 * point.objective:
+                return trial
+            length *= max(0.1, length * slope / (2 * (length * slope - gain)))
+        return None
+
+
+def fit_logistic(
+    x: Any,
+    labels: np.ndarray,
+    classes: int,
+    weights: np.ndarray,
+    alpha: float,
+    intercept: bool,
+    start: tuple[np.ndarray, np.ndarray] | None,
+    tol: float,
+    max_iter: int,
+    report: Callable[..., None],
+) -> LogisticFit:
+    """Fit dense or CSR `x` to `labels` from 0 up, beginning at the coefficients and intercepts `start` if given."""
+    newton = _Newton(x, labels, classes, weights, alpha, intercept)
+    theta = np.zeros((newton.k, x.shape[1] + 1))
+    if start is not None:
+        theta[:, :-1], theta[:, -1] = start[0], start[1] + np.einsum("kp,p->k", start[0], newton.shift)
+    elif intercept:
+        prior = np.log(np.maximum(np.bincount(labels, weights, classes), 1e-12))
+        theta[:, -1] = prior if classes > 2 else prior[1] - prior[0]
+    theta = (theta - (theta.mean(axis=0) if classes > 2 else 0)) * newton.live
+    iteration, decrement = 0, np.inf
+    with np.errstate(all="ignore"), lapack_threads(0):
+        point = newton.at(theta)
+        while iteration < max_iter:
+            iteration += 1
+            step = newton.step(point, min(0.3, np.sqrt(decrement)))
+            decrement = np.sqrt(max(inner(point.descent, step), 0))
+            report(iteration, objective=point.objective, decrement=decrement)
+            if decrement <= tol:
+                theta = point.theta + step
+                break
+            if (trial := newton.search(point, step)) is None:
+                break
+            point, theta = trial, trial.theta
+    if classes > 2:
+        theta = theta - theta.mean(axis=0)
+    coef = theta[:, :-1]
+    return LogisticFit(coef, theta[:, -1] - np.einsum("kp,p->k", coef, newton.shift), iteration, float(decrement))

@@ -1,0 +1,124 @@
+"""The data of a regression, with the summaries that its solvers share."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fastla._checks import FLOAT64, as_floats, is_sparse, require_finite
+from fastla._solvers.design import Design, column_statistics
+from fastla._solvers.moments import Factor, Moments, householder_factor, merge_moments, moments
+from fastla._solvers.products import column_moments
+
+_MERGED_SETS = 62  # the sets to which a row belongs are the bits of one integer
+_MERGED_CELLS = 1 << 25
+
+
+def as_targets(value: Any, n: int, name: str) -> np.ndarray:
+    """A vector or matrix with `n` rows, as a finite float64 matrix."""
+    y = as_floats(value, name).astype(FLOAT64, copy=False)
+    if y.ndim not in (1, 2) or len(y) != n or y.size == 0:
+        raise ValueError(f"{name} must have shape ({n},) or ({n}, n_targets), one row a sample; got shape {y.shape}.")
+    require_finite(y, name)
+    return y[:, None] if y.ndim == 1 else y
+
+
+class Regression:
+    """Checked data: X dense or sparse, Y a finite float64 matrix with a column a target, and weights or None.
+
+    Each summary is computed when first asked for, and may be set beforehand.
+    """
+
+    def __init__(self, x: Any, y: np.ndarray, weights: np.ndarray | None, intercept: bool) -> None:
+        self.x, self.y, self.weights, self.intercept = x, y, weights, intercept
+        self.sparse, self.n_features = is_sparse(x), x.shape[1]
+        self.n_rows = len(y) if weights is None else int(np.count_nonzero(weights))
+        self.weight = float(len(y) if weights is None else weights.sum())
+
+    @property
+    def tall(self) -> bool:
+        return self.n_rows > self.n_features
+
+    @cached_property
+    def by_rows(self) -> Any:
+        return self.x.tocsr() if self.sparse else self.x
+
+    @cached_property
+    def moments(self) -> Moments:
+        return moments(self.by_rows, self.y, self.weights, dtype=FLOAT64)
+
+    @cached_property
+    def factor(self) -> Factor:
+        return householder_factor(self.by_rows, self.y, self.weights)
+
+    @cached_property
+    def columns(self) -> tuple[np.ndarray, np.ndarray]:
+        """The shift of each column of X, which is its mean if there is an intercept, and its mean square about that."""
+        return column_statistics(self.x, self.weights, self.intercept)
+
+    @cached_property
+    def design(self) -> Design:
+        return Design(self.by_rows, *self.columns)
+
+    @cached_property
+    def y_shift(self) -> np.ndarray:
+        return np.add(*column_moments(self.y, self.weights)[:2]) if self.intercept else np.zeros(self.y.shape[1])
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        """Y less its shift, a row a target."""
+        return np.ascontiguousarray((self.y - self.y_shift).T)
+
+    def gram(self, summary: Moments) -> np.ndarray:
+        """Z'WZ for Z = [X, Y] less its shift. The shifts are then taken from `summary`, which saves a pass."""
+        p = self.n_features
+        gram = summary.scatter if self.intercept else summary.about_zero()
+        shift = summary.mean if self.intercept else np.zeros(len(gram))
+        vars(self).setdefault("columns", (shift[:p], gram.diagonal()[:p] / self.weight))
+        vars(self).setdefault("y_shift", shift[p:])
+        return gram
+
+    def intercepts(self, coef: np.ndarray, which: Any = slice(None)) -> np.ndarray:
+        """The intercepts that go with the rows of `coef`, which are fits to the targets `which`."""
+        return self.y_shift[which] - np.einsum("kp,p->k", coef, self.columns[0])
+
+    def squared_errors(self, coef: np.ndarray) -> np.ndarray:
+        """The weighted sum of squared errors of each row of `coef` on its target, with no intercept."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return Design(self.by_rows).residual(coef, np.zeros(len(coef)), self.y.T, self.weights).loss
+
+    def subset(self, rows: np.ndarray) -> "Regression":
+        """The chosen rows, copied."""
+        weights = None if self.weights is None else self.weights[rows]
+        return Regression(self.by_rows[rows], self.y[rows], weights, self.intercept)
+
+    def masked(self, rows: np.ndarray, summary: Moments | None = None) -> "Regression":
+        """The chosen rows, as a change of weights. `summary` is their moments, if known."""
+        counts = np.bincount(rows, minlength=len(self.y)).astype(FLOAT64)
+        part = Regression(
+            self.by_rows, self.y, counts if self.weights is None else counts * self.weights, self.intercept
+        )
+        if summary is not None:
+            part.moments = summary
+        return part
+
+    def moments_of(self, sets: Sequence[np.ndarray]) -> Iterator[Moments]:
+        """The moments of each set of rows. Rows that belong to the same sets are read once, and their moments merged."""
+        q = self.n_features + self.y.shape[1]
+        if len(sets) <= _MERGED_SETS and all(len(rows) and np.bincount(rows).max() == 1 for rows in sets):
+            member = np.zeros(len(self.y), np.int64)
+            for bit, rows in enumerate(sets):
+                member[rows] |= 1 << bit
+            kinds = np.unique(member[member > 0])
+            if len(kinds) <= min(2 * len(sets), _MERGED_CELLS // (q * q)):
+                atoms = [
+                    moments(self.by_rows, self.y, self.weights, np.flatnonzero(member == k), FLOAT64) for k in kinds
+                ]
+                if member.all():
+                    vars(self).setdefault("moments", merge_moments(atoms))
+                for bit in range(len(sets)):
+                    yield merge_moments([atom for atom, kind in zip(atoms, kinds, strict=True) if kind >> bit & 1])
+                return
+        for rows in sets:
+            yield moments(self.by_rows, self.y, self.weights, rows, FLOAT64)
