@@ -152,7 +152,7 @@ class LeastSquares:
         return np.sqrt(np.maximum(squares[::-1], 0))
 
     def solve(self, alpha: float, which: Any = slice(None), tol: float = 0.0, max_iter: int | None = None) -> Solution:
-        """The fit to the targets `which`. A positive `tol` allows conjugate gradient, down to that relative gradient."""
+        """The fit to the targets `which`. A positive `tol` allows conjugate gradient, to that relative gradient."""
         data, order = self.data, min(self.data.n_rows, self.data.n_features)
         with np.errstate(all="ignore"), lapack_threads(order):
             if tol and self.may_iterate:
@@ -201,10 +201,9 @@ class LeastSquares:
     def _by_gram(self, alpha: float, which: Any) -> Solution | None:
         data, p = self.data, self.data.n_features
         pays = p >= (48 if data.x.dtype == FLOAT32 else 160) * data.y.shape[1] and data.n_rows >= 10 * p
-        if pays and not data.sparse and "moments" not in vars(data) and data.y.shape[1] < MANY_TARGETS:
-            if found := self._by_moments(self._rough_moments, alpha, which):
-                return found
-        return self._by_moments(data.moments, alpha, which)
+        rough = pays and not data.sparse and "moments" not in vars(data) and data.y.shape[1] < MANY_TARGETS
+        found = self._by_moments(self._rough_moments, alpha, which) if rough else None
+        return found or self._by_moments(data.moments, alpha, which)
 
     def _by_moments(self, summary: Moments, alpha: float, which: Any) -> Solution | None:
         data, p = self.data, self.data.n_features
@@ -215,13 +214,12 @@ class LeastSquares:
         gram, rough = whole[:p, :p].copy(), summary.epsilon > EPSILON
         gram.flat[:: p + 1] += alpha
         limit = _PLAIN_CONDITION if rough else _GRAM_CONDITION
-        root = cholesky_root(gram)
+        root, noise = cholesky_root(gram), rounding_noise(summary, np.sqrt(squares[:p]), self.epsilon)
         if (root is None or root.condition > limit) and not (alpha or rough):
-            root = cholesky_root(gram, _DEPENDENT)
+            root = cholesky_root(gram, _DEPENDENT, noise)
         if root is None or not root.condition <= limit:
             return None
         if not alpha:
-            noise = rounding_noise(summary, root.scale, self.epsilon)
             blur = (noise[root.kept] / root.scale[root.kept]).max(initial=0)
             if blur * np.sqrt(root.condition) > 1 or (len(root.dropped) and not self._confirms(root, noise)):
                 return None
@@ -247,7 +245,7 @@ class LeastSquares:
         return first._replace(intercept=data.intercepts(coef, which) + constant, passes=1 + steps) if steps else None
 
     def _confirms(self, root: Root, noise: np.ndarray) -> bool:
-        """Whether X itself shows that the dropped columns depend on the basis. One random combination tests them all."""
+        """Whether X itself shows that the dropped columns depend on the basis, by one random combination of them."""
         data, mix = self.data, np.random.default_rng(0).uniform(1, 2, len(root.dropped))
         probe = np.zeros((1, data.n_features))
         probe[0, root.dropped], probe[0, root.kept] = (

@@ -1,6 +1,6 @@
 """Logistic regression by Newton's method: minimise sum of w loss(y, X coef + intercept) + alpha |coef|^2 / 2.
 
-The weights sum to 1. The parameters are a matrix with a row for each class, or one row for two classes: the coefficients
+The weights sum to 1. The parameters are a matrix with a row for each class, or one for two classes: the coefficients
 and then the intercept of the centred X. The test for stopping is the Newton decrement sqrt(g' H^-1 g), which no change
 of the columns' scales or origins affects; half its square estimates how far the objective is above its minimum.
 """
@@ -121,7 +121,7 @@ class _Newton:
                 self.dtype = FLOAT64
                 return self._inverse(build)
         if root is None or root.condition > 1e13:
-            root = cholesky_root(matrix, 1e-13)
+            root = cholesky_root(matrix, 1e-13, np.finfo(self.design.x.dtype).eps * np.sqrt(matrix.diagonal()))
         assert root is not None
         return lambda g: root.solve(g.reshape(-1, len(matrix))).reshape(g.shape)
 

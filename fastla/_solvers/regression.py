@@ -104,7 +104,7 @@ class Regression:
         return part
 
     def moments_of(self, sets: Sequence[np.ndarray]) -> Iterator[Moments]:
-        """The moments of each set of rows. Rows that belong to the same sets are read once, and their moments merged."""
+        """The moments of each set of rows. Rows that are in the same sets are read once, and their moments merged."""
         q = self.n_features + self.y.shape[1]
         if len(sets) <= _MERGED_SETS and all(len(rows) and np.bincount(rows).max() == 1 for rows in sets):
             member = np.zeros(len(self.y), np.int64)

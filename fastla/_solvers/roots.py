@@ -61,10 +61,11 @@ def column_norms(a: np.ndarray) -> np.ndarray:
     return peak * np.linalg.norm(a / np.where(peak > 0, peak, 1), axis=0)
 
 
-def cholesky_root(gram: np.ndarray, cut: float = 0.0) -> Root | None:
+def cholesky_root(gram: np.ndarray, cut: float = 0.0, noise: np.ndarray | None = None) -> Root | None:
     """The root of a Gram matrix, or None if Cholesky's method breaks down. Columns of zeros are left out.
 
     With a positive `cut` it cannot: a column is dropped if less than that share of its square is outside the basis.
+    `noise` is how far rounding may have moved each column before the products.
     """
     scale = np.sqrt(np.maximum(gram.diagonal(), 0))
     live = np.flatnonzero(scale)
@@ -79,7 +80,9 @@ def cholesky_root(gram: np.ndarray, cut: float = 0.0) -> Root | None:
     r, order, rank, _ = lapack.dpstrf(unit.T, cut, overwrite_a=True)
     r = np.triu(r[:rank])
     condition = _condition(r[:, :rank], norm)
-    return _with_dependents(scale, live[order - 1], r, condition, 8 * EPSILON * np.sqrt(condition))
+    order = live[order - 1]
+    blur = 8 * EPSILON * np.sqrt(condition) + (0 if noise is None else noise[order[rank:]] / scale[order[rank:]])
+    return _with_dependents(scale, order, r, condition, blur)
 
 
 def qr_root(a: np.ndarray, b: np.ndarray, noise: np.ndarray) -> tuple[Root, np.ndarray]:

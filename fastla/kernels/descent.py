@@ -107,7 +107,7 @@ def _advance(gram: Mat, table: Mat, terms: Terms, active: ActiveSet, count: int,
 
 @njit
 def _newton(gram: Mat, table: Mat, terms: Terms, active: ActiveSet, error: Ptr) -> int:
-    """Minimise exactly over the non-zero coefficients, dropping each that would change sign. Returns the solves made."""
+    """Minimise exactly over the non-zero coefficients, dropping each that would change sign; count the solves."""
     r, feature = active.r, active.feature
     diagonal, v, j, solves = r[r.rows - 2], r[r.rows - 1], 0, 0
     while True:
@@ -185,7 +185,7 @@ def gram_descent(
 def residual_descent(dense: Mat, sparse: Csr, features: Ptr, shift: Ptr, table: Mat, terms: Terms, past: Mat) -> None:
     """Run an epoch for each row of `past` but the first, on columns of Z instead of their Gram matrix.
 
-    A row of `past` is a residual, padded to whole vectors, and then the coefficients. Only the first epoch visits zeros.
+    A row of `past` is a residual, padded to whole vectors, and then the coefficients. Only epoch 1 visits zeros.
     Column j is row j of `dense` or, if that is empty, row ``features[j]`` of `sparse` less `shift` times the roots of
     the weights. The residuals leave that last part out.
     """

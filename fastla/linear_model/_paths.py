@@ -176,5 +176,5 @@ def enet_path(
 
 
 def lasso_path(X: Any, y: Any, **params: Any) -> tuple[Any, ...]:
-    """Fit the lasso for each of a decreasing series of alphas: `enet_path` with ``l1_ratio=1`` and its other parameters."""
+    """Fit the lasso along a series of alphas: `enet_path` with ``l1_ratio=1`` and its other parameters."""
     return enet_path(X, y, l1_ratio=1.0, **params)

@@ -9,7 +9,7 @@ from fastla.kernels.simd.vector import emit_math
 
 @intrinsic
 def product_error(typing: Any, a: Any, b: Any) -> Any:
-    """What rounding takes from ``a * b``, exactly. Unlike `fma`, it is fused even on a processor that must emulate it."""
+    """What rounding takes from ``a * b``, exactly. Unlike `fma`, it is fused even where that must be emulated."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return emit_math(builder, "fma", *args, builder.fneg(builder.fmul(*args)))
