@@ -10,6 +10,7 @@ from scipy import sparse
 
 from bench.case import Case, Entrant, Measure
 from bench.data import load, scaled
+from fastla import get_num_threads
 
 OURS, SKLEARN, INTELEX = "fastla.linear_model", "sklearn.linear_model", "sklearnex.linear_model"
 
@@ -22,7 +23,10 @@ class Problem(NamedTuple):
 
 def _fit(module: str, name: str, **own: Any) -> Entrant:
     def entrant(problem: Problem) -> Callable[[], Any]:
-        return partial(getattr(import_module(module), name)(**problem.params, **own).fit, problem.X, problem.y)
+        call = partial(getattr(import_module(module), name)(**problem.params, **own).fit, problem.X, problem.y)
+        if module == "skglm":
+            call()  # compiles
+        return call
 
     return entrant
 
@@ -36,7 +40,7 @@ def _adelie(problem: Problem) -> Callable[[], Any]:
 
     def call() -> tuple[np.ndarray, np.ndarray]:
         alphas, target = problem.params["alphas"], adelie.glm.gaussian(problem.y)
-        options = {"intercept": False, "early_exit": False, "progress_bar": False}
+        options = {"intercept": False, "early_exit": False, "progress_bar": False, "n_threads": get_num_threads()}
         return alphas, adelie.grpnet(problem.X, target, lmda_path=alphas, **options).betas.toarray().T
 
     return call
@@ -103,7 +107,7 @@ def _squares(name: str, model: str) -> Case:
 def _single(name: str, data: str) -> Case:
     peers = {
         "scikit-learn": _fit(SKLEARN, "Lasso", max_iter=100_000),
-        "celer": _fit("celer", "Lasso"),
+        "celer": _fit("celer", "Lasso", tol=1e-5 if data == "leukemia" else 1e-4),
         "skglm": _fit("skglm", "Lasso", tol=1e-5 if data == "leukemia" else 1e-7),
     }
     return Case(name, f"{data}, alpha_max/100", partial(_lasso, data), _fit(OURS, "Lasso"), peers, _OBJECTIVE, 2)

@@ -16,6 +16,7 @@ from fastla.kernels.sparse import Csr, to_csr
 from fastla.kernels.updates import PAD
 
 _NO_SPARSE = Csr(np.empty(0), np.empty(0, np.int32), np.empty(0, np.int64), 0, 0)
+_SPARE_CELLS = 1 << 19
 _THREADED_PRODUCTS = 1 << 21
 
 
@@ -68,12 +69,12 @@ class Products:
 
 
 class Columns:
-    """The methods of `Products`, from X itself. A scan leaves its residual in `residual`."""
+    """The methods of `Products`, from X itself."""
 
     def __init__(self, data: Regression, target: int) -> None:
         self.data, self.target, self.n = data, target, len(data.y)
         self.root = np.sqrt((np.ones(self.n) if data.weights is None else data.weights) / data.weight)
-        self.y = self.residual = data.targets[target] * self.root
+        self.y = data.targets[target] * self.root
         self.total, (self.shift, self.squares) = inner(self.y, self.y), data.columns
         self.dense, self.sparse = np.empty((0, 0)), _NO_SPARSE
 
@@ -90,20 +91,30 @@ class Columns:
     def admit(self, features: np.ndarray, first: int) -> None:
         m, new = len(features), features[first:]
         if m > len(self.dense):
-            self.dense = enlarged(self.dense[:first], min(2 * m + 64, len(self.shift)), padded(self.n))
+            self.dense = enlarged(
+                self.dense[:first], min(2 * m + _SPARE_CELLS // self.n, len(self.shift)), padded(self.n)
+            )
         np.multiply(self.data.x.T[new] - self.shift[new, None], self.root, out=self.dense[first:m, : self.n])
 
     def cross(self, features: np.ndarray, first: int) -> np.ndarray:
         z = self.dense[: len(features)]
         return product(z, z[first:].T).T
 
+    def residual_of(self, coef: np.ndarray) -> np.ndarray:
+        return self.y - coef @ self.dense[: len(coef), : self.n] if len(coef) else self.y
+
     def scan(self, features: np.ndarray, coef: np.ndarray) -> tuple[np.ndarray, float]:
-        self.residual = self.y - coef @ self.dense[: len(coef), : self.n] if len(coef) else self.y
-        return self.slope(self.residual), inner(self.residual, self.residual)
+        r = self.residual_of(coef)
+        return self.slope(r), inner(r, r)
+
+    def scan_many(self, coefs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A scan for each row of `coefs`, in one pass over a dense X."""
+        r = self.y - product(coefs, self.dense[: coefs.shape[1], : self.n])
+        return self.data.design.backward(r * self.root).slope, np.einsum("kn,kn->k", r, r)
 
 
 class SparseColumns(Columns):
-    """Here `residual` leaves out the shift of the columns, as `residual_descent` does."""
+    """Here `residual_of` leaves out the shift of the columns, as `residual_descent` does."""
 
     def __init__(self, data: Regression, target: int) -> None:
         super().__init__(data, target)
@@ -125,7 +136,9 @@ class SparseColumns(Columns):
         shift, chosen = self.shift[features], self._chosen[: len(features)]
         return (chosen @ chosen[first:].T).toarray().T - np.outer(shift[first:], shift)
 
+    def residual_of(self, coef: np.ndarray) -> np.ndarray:
+        return self.y - coef @ self._chosen if len(coef) else self.y
+
     def scan(self, features: np.ndarray, coef: np.ndarray) -> tuple[np.ndarray, float]:
-        self.residual = self.y - coef @ self._chosen if len(coef) else self.y
-        r = self.residual + inner(coef, self.shift[features]) * self.root
+        r = self.residual_of(coef) + inner(coef, self.shift[features]) * self.root
         return self.slope(r), inner(r, r)

@@ -91,6 +91,7 @@ class Design:
             self._bounds[-1] = n
         else:
             self.cells, self._padded = x.size, np.zeros(p + _LANES)
+            self._by_columns = x.strides[0] == x.itemsize != x.strides[1]
             if shift is not None:
                 self._padded[:p] = shift
 
@@ -108,7 +109,8 @@ class Design:
     def backward(self, r: np.ndarray, rough: bool = False) -> Gradient:
         """The gradient for given residuals, with a loss of zero."""
         if self._multiplies(len(r), rough):
-            slope, total = np.empty((len(r), self.shape[1]), self.x.dtype), r.sum(axis=1)
+            slope = np.empty((len(r), self.shape[1]), self.x.dtype, "F" if self._by_columns else "C")
+            total = r.sum(axis=1)
             multiply(r.astype(self.x.dtype, copy=False), self.x, slope)
             return Gradient(0 * total, total, self._shifted(slope.astype(FLOAT64, copy=False), total))
         return self._run(BACKWARD, _NO_MATRIX, np.zeros(len(r)), r, None, _NO_MATRIX)
@@ -174,10 +176,9 @@ class Design:
     def _cut(self, mode: int) -> tuple[int, int, int]:
         """The rows of a chunk and of a block, and the columns of a task. They depend on the shape alone."""
         n, p = self.shape
-        by_columns = self.x.strides[0] == self.x.itemsize != self.x.strides[1]
         if mode == BACKWARD and p > 1024:
             return max(2 * MAX_HEIGHT, -(-n // 16)), MAX_HEIGHT, 512
-        height = MAX_HEIGHT // 2 if by_columns else min(MAX_HEIGHT, 8 * -(-_BLOCK_CELLS // (8 * p)))
+        height = MAX_HEIGHT // 2 if self._by_columns else min(MAX_HEIGHT, 8 * -(-_BLOCK_CELLS // (8 * p)))
         least = max(32, 16 * _BLOCK_CELLS // p, n // _CHUNKS)
         return height * -(-least // height), height, p
 

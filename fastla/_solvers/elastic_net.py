@@ -1,10 +1,11 @@
 """The elastic net, by coordinate descent on a working set that only grows, until the duality gap is small.
 
-The objective is that of `kernels.descent`. Epochs run on the set's Gram matrix, where a Newton step finishes once the
+The objective is in `kernels.coordinates`. Epochs run on the set's Gram matrix, where a Newton step finishes once the
 signs settle; or, where that matrix would cost more than it saves, on the columns with Anderson extrapolation.
 """
 
 import contextlib
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,22 +15,15 @@ from fastla._solvers.conjugate_gradient import inner
 from fastla._solvers.regression import Regression
 from fastla._solvers.roots import Root, cholesky_root, non_negative
 from fastla._solvers.descent_sources import Columns, Products, SparseColumns, enlarged, padded
-from fastla.kernels.descent import (
-    COEF,
-    PENALTY,
-    ROWS,
-    SLOPE,
-    SQUARE,
-    ActiveSet,
-    Terms,
-    duality_gap,
-    gram_descent,
-    residual_descent,
-)
+from fastla.kernels.active_set import SCRATCH_ROWS, ActiveSet
+from fastla.kernels.coordinates import COEF, PENALTY, ROWS, SLOPE, SQUARE, Terms, duality_gap
+from fastla.kernels.descent import gram_descent, residual_descent
 from fastla.kernels.updates import PAD
 
 _LARGEST_GRAM = 4000  # features in a working set whose Gram matrix is kept
 _FIRST_SET = 48
+_STRIDE, _REACH = 8, 0.65  # the most penalties that one pass checks, and the least ratio of the last to the one before
+_MARGIN = 0.9  # the share of l1 that an extrapolated slope must reach for its feature to be admitted
 _ANDERSON_EPOCHS = 5
 _PATIENCE = 100  # epochs on columns, after which a Gram matrix is used if it fits
 _BUDGET = 1e9  # products in one call of a kernel, so that Ctrl-C is heard
@@ -70,12 +64,13 @@ class Descent:
         self._space = self._gram = np.zeros((0, 0))
         self._table = np.zeros((ROWS, 0))
         self._known, self._error = 0, np.zeros(2)  # the order of the Gram matrix so far; see `gram_descent`
-        self._active = ActiveSet(np.zeros((2, 0)), free[:0], free[:0], np.zeros(1, np.int64))
+        self._active = ActiveSet(self._gram, self._gram, free[:0], free[:0], np.zeros(1, np.int64))
         chosen = live if isinstance(source, Products) else live & (coef != 0 if coef is not None else False)
         self._admit(np.concatenate([free, np.flatnonzero(chosen & (penalty > 0))]))
         if coef is not None:
             self._table[COEF] = np.maximum(coef[self.features], 0 if positive else -np.inf)
         self._scan(fresh=coef is None)
+        self._earlier = 0.0, self._all[SLOPE]  # an l1 before the last, and its slopes
 
     @property
     def values(self) -> np.ndarray:
@@ -93,14 +88,61 @@ class Descent:
         pull, penalty = self._all[SLOPE] if self.positive else np.abs(self._all[SLOPE]), self._all[PENALTY]
         return float((pull[penalty > 0] / penalty[penalty > 0]).max(initial=0))
 
-    def solve(self, l1: float, l2: float, tol: float, max_iter: int) -> Certificate:
-        """Fit until the gap is at most `tol` times y'y, or for `max_iter` epochs."""
-        terms, tolerance = Terms(l1, l2, self.positive, self.source.total), max(tol, 1e-15) * self.source.total
+    def path(
+        self, l1: np.ndarray, l2: np.ndarray, tol: float, max_iter: int
+    ) -> Iterator[tuple[np.ndarray, Certificate]]:
+        """For each of the decreasing penalties, the coefficients of the first of `features`, and their certificate."""
+        i = 0
+        while i < len(l1):
+            span = slice(i, i + np.count_nonzero(l1[i : i + _STRIDE] >= _REACH * self._last.l1))
+            dense = type(self.source) is Columns and not self._free and self._wants_gram(0)
+            fits = self._stride(l1[span], l2[span], tol, max_iter) if dense and i and span.stop > i + 1 else []
+            yield from fits
+            i += len(fits)
+            if i < span.stop or not fits:
+                certificate = self.solve(l1[i], l2[i], tol, max_iter)
+                yield self.values.copy(), certificate
+                i += 1
+
+    def _stride(
+        self, l1: np.ndarray, l2: np.ndarray, tol: float, max_iter: int
+    ) -> list[tuple[np.ndarray, Certificate]]:
+        """Fit several penalties on one working set and check them in one pass over X, up to the first that fails."""
+        (start, before), now = self._earlier, self._last.l1
+        ahead = (now - l1[-1]) / (start - now) if start > now else 0
+        self._grow(self._all[SLOPE] + ahead * (self._all[SLOPE] - before), _MARGIN * l1[-1])
+        source, runs = self.source, []
+        if not isinstance(source, Columns):
+            return []
+        for pair in zip(l1, l2, strict=True):
+            terms, tolerance = self._begin(*pair, tol)
+            epochs = self._on_gram(terms, 0.3 * tolerance, max_iter)[0]
+            runs.append((self.values.copy(), terms, epochs))
+        fits, (slopes, errors) = [], source.scan_many(np.array([run[0] for run in runs]))
+        for (values, terms, epochs), slope, error in zip(runs, slopes, errors, strict=True):
+            self.values[:] = values
+            self._record(slope, error)
+            if not (gap := duality_gap(self._all, terms, error)) <= tolerance:
+                break
+            fits.append((values, Certificate(gap, tolerance, epochs)))
+        self._last = self._last._replace(l1=terms.l1)
+        if len(fits) == len(runs):
+            self._earlier = l1[-2], slopes[-2]
+        return fits
+
+    def _begin(self, l1: float, l2: float, tol: float) -> tuple[Terms, float]:
         if l2 != self._last.l2:
             self._active.slot[:], self._active.used[0] = -1, 0
+        self._last, self._error[1] = Terms(l1, l2, self.positive, self.source.total), 1e6
+        return self._last, max(tol, 1e-15) * self.source.total
+
+    def solve(self, l1: float, l2: float, tol: float, max_iter: int) -> Certificate:
+        """Fit until the gap is at most `tol` times y'y, or for `max_iter` epochs."""
         # The strong rule: along a path, a slope seldom moves faster than l1 does.
-        bar = max(2 * l1 - self._last.l1, 0.9 * l1) if self._last.l1 > l1 else l1
-        self._last, self._error[1], epochs = terms, 1e6, 0
+        bar, epochs = max(2 * l1 - self._last.l1, 0.9 * l1) if self._last.l1 > l1 else l1, 0
+        if self._last.l1 > l1:
+            self._earlier = self._last.l1, self._all[SLOPE].copy()
+        terms, tolerance = self._begin(l1, l2, tol)
         if isinstance(self.source, Products) and not self._free and not self._outside.any():
             gap = np.inf
             while epochs < max_iter and gap > tolerance:
@@ -111,16 +153,15 @@ class Descent:
             gap = duality_gap(self._all, terms, self._error[0])
             if epochs >= max_iter or not (gap > tolerance or epochs == 0):
                 return Certificate(gap, tolerance, epochs)
-            more, bar = self._grow(bar), l1
+            more, bar = self._grow(self._all[SLOPE], bar), l1
             if self._wants_gram(epochs):
                 epochs += self._on_gram(terms, max(0.3 * tolerance, 0.01 * gap * more), max_iter - epochs)[0]
             else:
                 epochs += self._on_columns(terms, min(_ANDERSON_EPOCHS, max_iter - epochs))
             self._scan()
 
-    def _grow(self, bar: float) -> bool:
+    def _grow(self, slope: np.ndarray, bar: float) -> bool:
         """Admit the features whose slopes most exceed `bar`, and say whether any had to wait."""
-        slope = self._all[SLOPE]
         excess = (slope if self.positive else np.abs(slope)) - bar * self._all[PENALTY]
         new = np.flatnonzero((excess > 0) & self._outside)
         room = max(_FIRST_SET, np.count_nonzero(self.values)) * (8 if isinstance(self.source, SparseColumns) else 1)
@@ -155,6 +196,9 @@ class Descent:
             else:
                 free += root.solve(pull[None])[0]
             slope, error = source.scan(self.features, self.values)
+        self._record(slope, error)
+
+    def _record(self, slope: np.ndarray, error: float) -> None:
         self._all[SLOPE], self._all[COEF, self.features], self._error[0] = slope, self.values, error
         self._table[SLOPE] = slope[self.features]
 
@@ -178,13 +222,14 @@ class Descent:
     def _on_gram(self, terms: Terms, tolerance: float, max_epochs: int) -> tuple[int, float]:
         m, known, active = len(self.features), self._known, self._active
         if m > len(self._gram):
-            size = max(m, min(2 * m + 200, len(self._outside), _LARGEST_GRAM))
+            # Memory is touched only as it is used, so it is cheaper to ask for much than to ask again.
+            size = max(m, min(4 * m + 1000, len(self._outside), _LARGEST_GRAM))
             self._gram = enlarged(self._gram[:known, :known], size, padded(size) | PAD)
-            slots, used = size + size // 3 + 12, active.used[0]
-            r = enlarged(active.r[:used, :used], slots + 2, padded(slots + PAD) | PAD)
-            r[-2, :used] = active.r[-2, :used]
+            slots, used = size + size // 8 + 2, active.used[0]
+            width = padded(slots + PAD) | PAD
+            r, rows = enlarged(active.r[:used, :used], slots, width), enlarged(active.rows, SCRATCH_ROWS, width)
             slot = np.concatenate([active.slot, np.full(size - len(active.slot), -1)])
-            active = self._active = ActiveSet(r, enlarged(active.feature, slots), slot, active.used)
+            active = self._active = ActiveSet(r, rows, enlarged(active.feature, slots), slot, active.used)
         if m > known:
             rows = self.source.cross(self.features, known)
             self._gram[known:m, :m], self._gram[:known, known:m], self._known = rows, rows[:, :known].T, m
@@ -195,7 +240,7 @@ class Descent:
         assert isinstance(source, Columns)
         n, start = source.n, padded(source.n)
         past = np.zeros((epochs + 1, start + len(self.features)))
-        past[0, :n], past[0, start:] = source.residual, table[COEF]
+        past[0, :n], past[0, start:] = source.residual_of(table[COEF]), table[COEF]
         residual_descent(source.dense, source.sparse, self.features, source.shift, table, terms, past)
 
         def objective(state: np.ndarray) -> float:

@@ -26,7 +26,6 @@ from fastla._solvers.roots import Root, cholesky_root, column_norms, qr_root
 # Limits on the condition number of a Gram matrix with unit diagonal.
 _PLAIN_CONDITION = 1e6  # for float32 products to steer, and for float64 residuals to be exact enough
 _GRAM_CONDITION = 1e10  # for float64 products to steer
-_DEPENDENT = 1e-11  # the share of a column's square below which a Gram matrix cannot tell it from a combination
 _STEPS = 12
 ITERATIVE_TOL = 1e-10  # the relative gradient at which conjugate gradient stops, unless told
 _ALWAYS_DIRECT, _LARGEST_DIRECT = 256, 8000  # the shorter side of a sparse X
@@ -109,7 +108,7 @@ def _refine(step: Callable[[], float], rate: float, goal: float) -> int:
     last = np.inf
     for count in range(1, _STEPS + 1):
         size = step()
-        if size * (rate if count == 1 else min(1, 4 * size / last)) <= goal:
+        if size * (rate if count == 1 else min(1, 2 * size / last)) <= goal:
             return count
         if not size < last / 2:
             return count if size < 1e4 * goal else 0
@@ -215,46 +214,57 @@ class LeastSquares:
         gram.flat[:: p + 1] += alpha
         limit = _PLAIN_CONDITION if rough else _GRAM_CONDITION
         root, noise = cholesky_root(gram), rounding_noise(summary, np.sqrt(squares[:p]), self.epsilon)
-        if (root is None or root.condition > limit) and not (alpha or rough):
-            root = cholesky_root(gram, _DEPENDENT, noise)
-        if root is None or not root.condition <= limit:
+        if (root is None or root.condition > limit) and not alpha:
+            root = cholesky_root(gram, 4 / limit, None if rough else noise)
+        if root is None or not root.condition <= limit or (rough and len(root.dropped) > p // 32):
             return None
-        if not alpha:
-            blur = (noise[root.kept] / root.scale[root.kept]).max(initial=0)
-            if blur * np.sqrt(root.condition) > 1 or (len(root.dropped) and not self._confirms(root, noise)):
-                return None
-        coef = root.solve(whole[p:, :p][which])
-        first = Solution(
-            coef, data.intercepts(coef, which), "cholesky", 1, root.degrees_of_freedom(alpha), summary, root
-        )
+        if not alpha and (noise[root.kept] / root.scale[root.kept]).max(initial=0) * np.sqrt(root.condition) > 1:
+            return None
+        coef = Root(*root[:4]).solve(whole[p:, :p][which])
+        fit: Solution | None = Solution(coef, data.intercepts(coef, which), "cholesky", 1, 0, summary, root)
         error = summary.epsilon * root.condition / 10  # the estimate is in the 1-norm, which overstates
-        if error <= self.goal and not rough:
-            return first
-        if root.condition > _PLAIN_CONDITION:
-            return self.refined(first, alpha, which)
-        constant, floor = np.zeros(len(coef)), np.sqrt(squares[p:][which]) / 100
+        if fit and (rough or len(root.dropped) or (error > self.goal and root.condition <= _PLAIN_CONDITION)):
+            fit = self._corrected(fit, alpha, which, error, noise, whole)
+        if fit and root.condition > _PLAIN_CONDITION:
+            fit = self.refined(fit, alpha, which)
+        return fit and fit._replace(freedom=root.degrees_of_freedom(alpha))
+
+    def _corrected(
+        self, fit: Solution, alpha: float, which: Any, error: float, noise: np.ndarray, whole: np.ndarray
+    ) -> Solution | None:
+        """A fit corrected with float64 residuals, if those settle and show that the dropped columns are dependent.
+
+        Null vectors are fitted alongside the targets: all of them if their digits are wanted, or else one mixture.
+        """
+        data, root, k = self.data, fit.root, len(fit.coef)
+        assert root is not None and fit.summary is not None
+        basis, null, rough = Root(*root[:4]), root.null_vectors(), fit.summary.epsilon > EPSILON
+        if len(null) and not rough:
+            null = np.random.default_rng(0).uniform(1, 2, (1, len(null))) @ null
+        coef, y = np.vstack([fit.coef, null]), data.targets[which]
+        y = np.vstack([y, np.zeros((len(null), y.shape[1]))]) if len(null) else y
+        p = data.n_features
+        y_norms, explained = np.sqrt(whole.diagonal()[p:][which]), (fit.coef * whole[p:, :p][which]).sum(axis=1)
+        misfit = np.sqrt(np.clip(1 - explained / np.where(y_norms > 0, y_norms, 1) ** 2, 0, 1).min())
+        constant, outside, floor = np.zeros(len(y)), np.zeros(len(y)), np.append(y_norms / 100, np.ones(len(null)))
 
         def step() -> float:
-            _, total, slope = data.design.residual(coef, constant, data.targets[which], data.weights)
-            change = root.solve(slope - alpha * coef)
+            loss, total, slope = data.design.residual(coef, constant, y, data.weights)
+            change, move = basis.solve(slope - alpha * coef), total / data.weight * data.intercept
+            outside[...] = loss - move * total - np.einsum("kp,kp->k", slope, change) * (1 + error)
             coef[...] += change
-            constant[...] += total / data.weight * data.intercept
+            constant[...] += move
             return _relative(change, coef, root.scale, floor)
 
-        steps = _refine(step, error, max(self.goal, EPSILON * np.sqrt(root.condition)))
-        return first._replace(intercept=data.intercepts(coef, which) + constant, passes=1 + steps) if steps else None
-
-    def _confirms(self, root: Root, noise: np.ndarray) -> bool:
-        """Whether X itself shows that the dropped columns depend on the basis, by one random combination of them."""
-        data, mix = self.data, np.random.default_rng(0).uniform(1, 2, len(root.dropped))
-        probe = np.zeros((1, data.n_features))
-        probe[0, root.dropped], probe[0, root.kept] = (
-            mix / root.scale[root.dropped],
-            -root.t @ mix / root.scale[root.kept],
-        )
-        loss, total, slope = data.design.residual(probe, np.zeros(1), np.zeros((1, len(data.y))), data.weights)
-        outside = loss - total**2 / data.weight * data.intercept - (slope * root.solve(slope)).sum()
-        return bool(outside[0] <= np.square(probe * noise).sum())
+        # The goal is the bound on the error of QR, which grows with the share of y that is not fitted.
+        steps = _refine(step, error, max(self.goal, EPSILON * (np.sqrt(root.condition) + misfit * root.condition)))
+        if not steps or (outside[k:] > np.square(coef[k:] * noise).sum(axis=1)).any():
+            return None
+        if len(null) and rough:
+            root = root.with_null_vectors(coef[k:], noise)
+        coef = root.shortest(coef[:k])
+        intercept = data.intercepts(coef, which) + constant[:k]
+        return fit._replace(coef=coef, intercept=intercept, passes=1 + steps, root=root)
 
     def _by_dual(self, alpha: float, which: Any) -> Solution | None:
         # coef = Z'c with (Z Z' + alpha I) c = y

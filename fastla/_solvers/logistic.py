@@ -7,7 +7,7 @@ of the columns' scales or origins affects; half its square estimates how far the
 
 from collections.abc import Callable
 from functools import partial
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from fastla._solvers.roots import cholesky_root
 
 _DIRECT = 300  # the most parameters for which a Newton step is by Cholesky
 _LARGEST_PRECONDITIONER = 2000
+_CONTRACTION = 0.45
 _ROUGH_CONDITION = 3e7  # up to which a Hessian from float32 products serves
 _ROUGH_PRODUCTS = 1 << 23  # below this many, float32 saves no time
 
@@ -49,6 +50,8 @@ class _Newton:
         self.dtype = FLOAT32 if n * p * p > _ROUGH_PRODUCTS and not self.design.sparse else FLOAT64
         self.direct = self.k * p <= _DIRECT and (n > p or p <= _DIRECT // 4)
         self.precondition: Operator | None = None
+        self.costly = self.k * n * p * p > _ROUGH_PRODUCTS
+        self.visited: list[_Point] = []  # since the last Hessian
         self.products = 0  # with the Hessian, since the preconditioner was made
 
     def at(self, theta: np.ndarray) -> _Point:
@@ -70,11 +73,17 @@ class _Newton:
         descent = (np.column_stack([gradient.slope, gradient.total]) - pull) * self.live
         return _Point(theta, loss + inner(pull, theta) / 2, descent, curvature)
 
-    def step(self, point: _Point, forcing: float) -> np.ndarray:
-        """H^-1 times the descent, to a relative residual of `forcing` if by conjugate gradient."""
+    def step(self, point: _Point, decrement: float) -> np.ndarray:
+        """About H^-1 times the descent; the more closely, the smaller the last `decrement`."""
         if self.direct:
-            self.precondition = self._inverse(partial(self._hessian, point))
-            return self.precondition(point.descent)
+            # The last Hessian, corrected by the steps since, serves for as long as the decrement falls quickly.
+            step = self._updated(point) if self.costly and self.visited else None
+            if step is None or not inner(step, point.descent) <= (_CONTRACTION * decrement) ** 2:
+                self.precondition, self.visited = self._inverse(partial(self._hessian, point)), []
+                step = self.precondition(point.descent)
+            self.visited.append(point._replace(curvature=point.curvature[:, :0].copy()))
+            return step
+        forcing = min(0.3, np.sqrt(decrement))
         # One Gram matrix, weighted by each row's mean curvature, stands in for every class until it has paid its way.
         (n, p), weights = self.design.shape, self._mean_curvature(point)
         cost = (self.design.cells**2 / n / (2 if self.design.sparse else 16) + p**3 / 24 + 30 * p * p) / self.k
@@ -87,6 +96,19 @@ class _Newton:
             partial(self._times, point, rough), point.descent, precondition, forcing, 250
         )
         self.products += count
+        return step
+
+    def _updated(self, point: _Point) -> np.ndarray:
+        """The step by BFGS's updates of the last Hessian, in two loops."""
+        assert self.precondition is not None
+        pairs = [(b.theta - a.theta, a.descent - b.descent) for a, b in pairwise([*self.visited, point])]
+        step, shares = point.descent, []
+        for s, y in reversed(pairs):
+            shares.append(np.divide(inner(s, step), inner(s, y)))
+            step = step - shares[-1] * y
+        step = self.precondition(step)
+        for (s, y), share in zip(pairs, reversed(shares), strict=True):
+            step += (share - np.divide(inner(y, step), inner(s, y))) * s
         return step
 
     def _mean_curvature(self, point: _Point) -> np.ndarray:
@@ -175,7 +197,7 @@ def fit_logistic(
         point = newton.at(theta)
         while iteration < max_iter:
             iteration += 1
-            step = newton.step(point, min(0.3, np.sqrt(decrement)))
+            step = newton.step(point, decrement)
             decrement = np.sqrt(max(inner(point.descent, step), 0))
             report(iteration, objective=point.objective, decrement=decrement)
             if decrement <= tol:

@@ -62,11 +62,11 @@ def _follow(
     errors, certificates, source = np.empty(paths.l1.shape), list[Certificate](), source_of(part, 0, whole)
     for out, l1s, l2s in zip(errors, paths.l1, paths.l2, strict=True):
         descent, values = Descent(source, paths.penalty, paths.positive), []
-        for l1, l2 in zip(l1s, l2s, strict=True):
+        for known, certificate in descent.path(l1s, l2s, paths.tol, paths.max_iter):
             if stop.is_set():
                 return errors, certificates
-            certificates.append(descent.solve(l1, l2, paths.tol, paths.max_iter))
-            values.append(descent.values.copy())
+            certificates.append(certificate)
+            values.append(known)
         coef = np.zeros((len(values), len(descent.features)))
         for row, known in zip(coef, values, strict=True):
             row[: len(known)] = known

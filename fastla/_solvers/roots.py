@@ -34,9 +34,26 @@ class Root(NamedTuple):
         """The shortest coefficients that fit as each row of coefficients on the scaled basis does."""
         coef = np.zeros((len(basic), len(self.scale)))
         coef[:, self.kept] = basic / self.scale[self.kept]
+        return self.shortest(coef)
+
+    def shortest(self, coef: np.ndarray) -> np.ndarray:
+        """Change coefficients that are zero outside the basis, in place, to the shortest that fit as they do."""
         if len(self.tied):
             coef[:, np.r_[self.tied, self.dropped]] = coef[:, self.tied] @ self.share.T
         return coef
+
+    def null_vectors(self) -> np.ndarray:
+        """A row for each dropped column: the coefficients that take it from its combination."""
+        null = np.zeros((len(self.dropped), len(self.scale)))
+        if len(null):
+            null[:, self.kept] = self.t.T / self.scale[self.kept]
+            null[np.arange(len(null)), self.dropped] = -1 / self.scale[self.dropped]
+        return null
+
+    def with_null_vectors(self, null: np.ndarray, noise: np.ndarray) -> "Root":
+        """This root with better `null_vectors`."""
+        t = (null[:, self.kept] * self.scale[self.kept]).T
+        return _with_dependents(self, self.dropped, t, noise[self.dropped] / self.scale[self.dropped])
 
     def full(self) -> np.ndarray:
         """An A with A'A = G, and a row for each column of the basis."""
@@ -65,7 +82,7 @@ def cholesky_root(gram: np.ndarray, cut: float = 0.0, noise: np.ndarray | None =
     """The root of a Gram matrix, or None if Cholesky's method breaks down. Columns of zeros are left out.
 
     With a positive `cut` it cannot: a column is dropped if less than that share of its square is outside the basis.
-    `noise` is how far rounding may have moved each column before the products.
+    Solutions then have the least norm only given `noise`, which is how far rounding may have moved each column.
     """
     scale = np.sqrt(np.maximum(gram.diagonal(), 0))
     live = np.flatnonzero(scale)
@@ -81,8 +98,8 @@ def cholesky_root(gram: np.ndarray, cut: float = 0.0, noise: np.ndarray | None =
     r = np.triu(r[:rank])
     condition = _condition(r[:, :rank], norm)
     order = live[order - 1]
-    blur = 8 * EPSILON * np.sqrt(condition) + (0 if noise is None else noise[order[rank:]] / scale[order[rank:]])
-    return _with_dependents(scale, order, r, condition, blur)
+    blur = None if noise is None else 8 * EPSILON * np.sqrt(condition) + noise[order[rank:]] / scale[order[rank:]]
+    return _from_trapezoid(scale, order, r, condition, blur)
 
 
 def qr_root(a: np.ndarray, b: np.ndarray, noise: np.ndarray) -> tuple[Root, np.ndarray]:
@@ -103,7 +120,7 @@ def qr_root(a: np.ndarray, b: np.ndarray, noise: np.ndarray) -> tuple[Root, np.n
         turned, r, order = linalg.qr_multiply(r / blur, b.T, pivoting=True)
         rank = np.count_nonzero(np.abs(r.diagonal()) > 1)
         r, b = r[:rank] * blur[order], turned.T[:rank]
-        root = _with_dependents(scale, live[order], r, _condition(r[:, :rank], rank), blur[order[rank:]])
+        root = _from_trapezoid(scale, live[order], r, _condition(r[:, :rank], rank), blur[order[rank:]])
     return root, root.expand(linalg.solve_triangular(root.r, b, check_finite=False).T)
 
 
@@ -125,16 +142,21 @@ def _condition(r: np.ndarray, norm: float) -> float:
     return 1 / max(lapack.dpocon(r, norm)[0], 1e-300) if len(r) else 1.0
 
 
-def _with_dependents(scale: np.ndarray, order: np.ndarray, r: np.ndarray, condition: float, blur: Any) -> Root:
-    """The root whose trapezoidal factor `r` has the columns `order`, of which the dependent ones are off by `blur`."""
+def _from_trapezoid(scale: np.ndarray, order: np.ndarray, r: np.ndarray, condition: float, blur: Any) -> Root:
+    """The root whose trapezoidal factor `r` has the columns `order`."""
     rank = len(r)
     root = Root(scale, order[:rank], np.asfortranarray(r[:, :rank]), condition)
     if rank in (0, len(order)):
         return root
+    dropped, t = order[rank:], linalg.solve_triangular(root.r, r[:, rank:], check_finite=False)
+    return root._replace(dropped=dropped, t=t) if blur is None else _with_dependents(root, dropped, t, blur)
+
+
+def _with_dependents(root: Root, dropped: np.ndarray, t: np.ndarray, blur: Any) -> Root:
+    """`root` with the columns `dropped`, which are the combinations `t` of its basis to within `blur`."""
     # A term that is only rounding would tie in a column of any scale, and the least norm would then be far off.
-    t = linalg.solve_triangular(root.r, r[:, rank:], check_finite=False)
     t[np.abs(t) <= np.minimum(np.linalg.norm(_invert(root.r), axis=1)[:, None] * blur, _LARGEST_BLUR)] = 0
-    dropped, places = order[rank:], np.flatnonzero(t.any(axis=1))
+    scale, places = root.scale, np.flatnonzero(t.any(axis=1))
     tied = root.kept[places]
     # The coefficients c that fit as b does solve [I, T] c = b. With its rows sorted, QR is accurate for any scales.
     system = np.vstack([np.eye(len(tied)), (t[places] * scale[dropped] / scale[tied, None]).T])

@@ -8,7 +8,7 @@ import math
 
 from fastla._runtime.jit import njit
 from fastla._runtime.views import Mat, Ptr
-from fastla.kernels.simd import fma, lanes, load, reduce_sum, splat, store
+from fastla.kernels.simd import fma, lanes, load, maximum, reduce_sum, splat, store
 
 PAD = 16  # elements in the widest step of these loops, for float64
 
@@ -41,22 +41,54 @@ def solve_lower(r: Mat, diagonal: Ptr, size: int, v: Ptr) -> None:
 
 @njit
 def solve_upper(r: Mat, diagonal: Ptr, size: int, v: Ptr) -> None:
-    """Solve R x = v in place, for a `v` with zeros after it."""
+    """Solve R x = v in place, and leave zeros after it."""
+    store(v + size, splat(v, 0, 2))
     for i in range(size - 1, -1, -1):
         v[i] = (v[i] - dot(r[i], v, i + 1, size)) / diagonal[i]
 
 
 @njit
-def append(r: Mat, diagonal: Ptr, size: int, column: Ptr, pivot: float) -> None:
-    for i in range(size):
-        r[i, size] = column[i]
-    diagonal[size] = math.sqrt(pivot)
+def extend(r: Mat, diagonal: Ptr, size: int, columns: Mat, cut: float) -> int:
+    """Append the rows of `columns`, each the upper part of a new column of R'R, and return how many were taken.
+
+    It stops at one whose pivot is at most `cut` times its diagonal, and leaves that one's part of R in the first row.
+    """
+    count = columns.rows
+    for t in range(count):
+        diagonal[size + t] = cut * columns[t, size + t]
+    for i in range(size + count if count else 0):
+        if i >= size:
+            if not columns[i - size, i] > diagonal[i]:
+                for k in range(i):
+                    columns[0, k] = r[k, i]
+                return i - size
+            diagonal[i] = math.sqrt(columns[i - size, i])
+        first, inverse = maximum(0, i + 1 - size), 1 / diagonal[i]
+        for t in range(first, count):
+            r[i, size + t] = columns[t, i] * inverse
+        for t in range(first, count):
+            add_multiple(columns[t], -r[i, size + t], r[i], i + 1, size + t + 1)
+    return count
 
 
 @njit
-def remove(r: Mat, diagonal: Ptr, size: int, k: int, v: Ptr) -> None:
-    """Make a hole of column k, by rotating its row into those below. `v` is scratch."""
-    step = lanes(v)
+def close_holes(r: Mat, diagonal: Ptr, size: int, labels: Ptr) -> int:
+    """Move up the columns whose `labels` are not negative, with their labels, and return their number."""
+    row = 0
+    for i in range(size):
+        if labels[i] >= 0:
+            column = row + 1
+            for j in range(i + 1, size):
+                r[row, column] = r[i, j]
+                column += labels[j] >= 0
+            diagonal[row], labels[row], row = diagonal[i], labels[i], row + 1
+    return row
+
+
+@njit
+def remove(r: Mat, diagonal: Ptr, size: int, k: int, x: Ptr, v: Ptr) -> None:
+    """Make a hole of column k, by rotating its row into those below, and `x` so that R'x stays. `v` is scratch."""
+    step, spare, x[k] = lanes(v), x[k], 0
     for j in range(0, size, step):
         store(v + j, load(r[k] + j, 1))
         store(r[k] + j, splat(v, 0, 1))
@@ -67,6 +99,7 @@ def remove(r: Mat, diagonal: Ptr, size: int, k: int, v: Ptr) -> None:
         length = math.sqrt(diagonal[i] * diagonal[i] + v[i] * v[i])
         cosine, sine = diagonal[i] / length, v[i] / length
         diagonal[i], v[i] = length, 0
+        x[i], spare = cosine * x[i] + sine * spare, cosine * spare - sine * x[i]
         for j in range(i // step * step, size, step):
             row, rest = load(r[i] + j, 1), load(v + j, 1)
             store(r[i] + j, fma(row, cosine, rest * sine))

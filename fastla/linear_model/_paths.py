@@ -166,9 +166,9 @@ def enet_path(
         if coef_init is not None:
             descent = Descent(source, penalty, bool(positive), as_vector(coef_init, p, "coef_init"))
         coefs, certificates = np.zeros((p, len(alphas)), x.dtype), []
-        for i, alpha in enumerate(alphas):
-            certificates.append(descent.solve(alpha * l1_ratio, alpha * (1 - l1_ratio), tol, max_iter))
-            coefs[descent.features, i] = descent.values
+        for i, (values, proof) in enumerate(descent.path(alphas * l1_ratio, alphas * (1 - l1_ratio), tol, max_iter)):
+            certificates.append(proof)
+            coefs[descent.features[: len(values)], i] = values
             report(i + 1, features=len(descent.features))
     warn_if_unconverged(certificates, 3)
     gaps, _, epochs = zip(*certificates, strict=True)

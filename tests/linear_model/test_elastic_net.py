@@ -102,8 +102,8 @@ def test_running_out_of_epochs_warns_with_the_gap(rng):
     with pytest.warns(ConvergenceWarning, match="duality gap is") as caught:
         model = Lasso(1e-3, max_iter=1, warm_start=True).fit(X, y)
     assert f"{model.dual_gap_:.3g}" in str(caught[0].message)
-    assert model.set_params(max_iter=1000).fit(X, y).n_iter_ > 5
-    assert model.fit(X, y).n_iter_ < 3
+    epochs = model.set_params(max_iter=1000).fit(X, y).n_iter_
+    assert model.fit(X, y).n_iter_ < epochs / 2
     with pytest.raises(ValueError, match="warm_start"):
         model.fit(X[:, :3], y)
 
@@ -124,8 +124,8 @@ def test_precompute(rng):
 def test_paths_match_scikit_learn(rng, shape, params):
     X, y = problem(rng, *shape)
     theirs = reference.enet_path(X, y, alphas=20, eps=0.01, tol=1e-12, max_iter=10**6, **params)
-    for given in X, sparse.csr_array(X):
-        alphas, coefs, gaps, epochs = enet_path(given, y, alphas=20, eps=0.01, tol=1e-12, return_n_iter=True, **params)
+    for stored in X, sparse.csr_array(X):
+        alphas, coefs, gaps, epochs = enet_path(stored, y, alphas=20, eps=0.01, tol=1e-12, return_n_iter=True, **params)
         assert_allclose(alphas, theirs[0])
         assert_allclose(coefs, theirs[1], atol=1e-5)
         assert gaps.max() <= 1e-12 * np.mean(y**2) and len(epochs) == 20

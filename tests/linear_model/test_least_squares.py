@@ -85,7 +85,7 @@ def test_attributes_match_scikit_learn(rng):
 
 
 @pytest.mark.parametrize(
-    "name", [*"Norris Pontius NoInt1 NoInt2 Filip Longley".split(), *(f"Wampler{i}" for i in range(1, 6))]
+    "name", [*["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"], *(f"Wampler{i}" for i in range(1, 6))]
 )
 def test_nist_certified_values(data_folder, name):
     lines = (data_folder / "nist_strd" / f"{name}.dat").read_text().splitlines()
@@ -190,8 +190,8 @@ def test_positive(rng, shape, alpha):
     X, y = rng.normal(size=shape), rng.normal(size=shape[0])
     a = np.vstack([X - X.mean(axis=0), np.sqrt(alpha) * np.eye(shape[1])])
     expected = optimize.nnls(a, np.r_[y - y.mean(), np.zeros(shape[1])])[0]
-    for given in X, sparse.csr_array(X):
-        model = model_for(alpha, positive=True, tol=1e-7).fit(given, y)
+    for stored in X, sparse.csr_array(X):
+        model = model_for(alpha, positive=True, tol=1e-7).fit(stored, y)
         assert_allclose(model.coef_, expected, atol=1e-5)
         assert abs(model.predict(X).mean() - y.mean()) < 1e-12
 
