@@ -76,7 +76,7 @@ class Columns:
         self.root = np.sqrt((np.ones(self.n) if data.weights is None else data.weights) / data.weight)
         self.y = data.targets[target] * self.root
         self.total, (self.shift, self.squares) = inner(self.y, self.y), data.columns
-        self.dense, self.sparse = np.empty((0, 0)), _NO_SPARSE
+        self.dense, self.sparse = np.empty((0, 0 if data.sparse else padded(self.n))), _NO_SPARSE
 
     @cached_property
     def start(self) -> np.ndarray:
@@ -118,7 +118,7 @@ class SparseColumns(Columns):
 
     def __init__(self, data: Regression, target: int) -> None:
         super().__init__(data, target)
-        x, self.shift = center_far_columns(data.x.tocsc(), *data.columns)
+        x, self.shift = center_far_columns(data.by_columns, *data.columns)
         values = x.data.astype(FLOAT64, copy=False) * (self.root[0] if data.weights is None else self.root[x.indices])
         self.rows = type(x)((values, x.indices, x.indptr), shape=x.shape).T
         self.sparse, self._transposed = to_csr(self.rows), Design(self.rows)

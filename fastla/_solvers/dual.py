@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
+from scipy import linalg
 
-from fastla._solvers.moments import require_memory, sparse_gram, triangle
+from fastla._checks import FLOAT32, FLOAT64
+from fastla._solvers.moments import lapack_threads, require_memory, sparse_gram, triangle
 from fastla._solvers.products import gram_matrix
 from fastla._solvers.regression import Regression
 
@@ -27,7 +29,7 @@ class Dual:
     def blocks(self) -> Iterator[np.ndarray]:
         """Z, a few columns at a time."""
         data, width = self.data, max(2 * len(self.u), _BLOCK_CELLS // len(self.u))
-        x = data.x.tocsc() if data.sparse else data.x
+        x = data.by_columns
         for start in range(0, data.n_features, width):
             span = slice(start, start + width)
             z = (x[:, span].toarray() if data.sparse else x[:, span])[self.rows] - data.columns[0][span]
@@ -41,10 +43,18 @@ class Dual:
             k -= np.outer(self.u, self.u @ k)
             k -= np.outer(k @ self.u, self.u)
             return k + self.lift * np.outer(self.u, self.u)
+        return self._dense_gram(FLOAT64)
+
+    @cached_property
+    def rough_gram(self) -> np.ndarray:
+        """From float32 products, for a dense X."""
+        return self._dense_gram(FLOAT32)
+
+    def _dense_gram(self, dtype: np.dtype) -> np.ndarray:
         k = np.outer(self.lift * self.u, self.u)
         part = np.empty_like(k)
         for z in self.blocks():
-            gram_matrix(z.T, part)
+            gram_matrix(z.T, part, dtype=dtype)
             k += part
         return k
 
@@ -54,6 +64,13 @@ class Dual:
         for z in self.blocks():
             r = triangle(np.vstack([r, z.T]))
         return r
+
+    def singular_values(self) -> np.ndarray:
+        """Those of Z, as accurately as `gram` has them."""
+        with lapack_threads(len(self.u)):
+            squares = linalg.eigvalsh(self.gram - self.lift * np.outer(self.u, self.u), check_finite=False)
+        squares[: self.data.intercept] = 0
+        return np.sqrt(np.maximum(squares[::-1], 0))
 
     def to_primal(self, c: np.ndarray) -> np.ndarray:
         """Z'c for each row of `c`."""

@@ -24,8 +24,9 @@ _LARGEST_GRAM = 4000  # features in a working set whose Gram matrix is kept
 _FIRST_SET = 48
 _STRIDE, _REACH = 8, 0.65  # the most penalties that one pass checks, and the least ratio of the last to the one before
 _MARGIN = 0.9  # the share of l1 that an extrapolated slope must reach for its feature to be admitted
-_ANDERSON_EPOCHS = 5
-_PATIENCE = 100  # epochs on columns, after which a Gram matrix is used if it fits
+_ANDERSON_ITERATES = 5
+_ROUND_COST = 600_000  # epochs cheaper than this are repeated between two iterates
+_PATIENCE = 250  # epochs on columns, after which a Gram matrix is used if it fits
 _BUDGET = 1e9  # products in one call of a kernel, so that Ctrl-C is heard
 
 
@@ -157,14 +158,16 @@ class Descent:
             if self._wants_gram(epochs):
                 epochs += self._on_gram(terms, max(0.3 * tolerance, 0.01 * gap * more), max_iter - epochs)[0]
             else:
-                epochs += self._on_columns(terms, min(_ANDERSON_EPOCHS, max_iter - epochs))
+                epochs += self._on_columns(terms, max_iter - epochs)
             self._scan()
 
     def _grow(self, slope: np.ndarray, bar: float) -> bool:
         """Admit the features whose slopes most exceed `bar`, and say whether any had to wait."""
         excess = (slope if self.positive else np.abs(slope)) - bar * self._all[PENALTY]
         new = np.flatnonzero((excess > 0) & self._outside)
-        room = max(_FIRST_SET, np.count_nonzero(self.values)) * (8 if isinstance(self.source, SparseColumns) else 1)
+        room = max(_FIRST_SET, int(np.count_nonzero(self.values))) * (
+            8 if isinstance(self.source, SparseColumns) else 1
+        )
         if more := len(new) > room:
             new = np.sort(new[np.argpartition(excess[new] / np.sqrt(self._all[SQUARE, new]), -room)[-room:]])
         source, p = self.source, len(slope)
@@ -235,13 +238,15 @@ class Descent:
             self._gram[known:m, :m], self._gram[:known, known:m], self._known = rows, rows[:, :known].T, m
         return gram_descent(self._gram, self._table, terms, active, self._error, tolerance, max_epochs, _BUDGET)
 
-    def _on_columns(self, terms: Terms, epochs: int) -> int:
+    def _on_columns(self, terms: Terms, max_epochs: int) -> int:
         source, table = self.source, self._table
         assert isinstance(source, Columns)
         n, start = source.n, padded(source.n)
-        past = np.zeros((epochs + 1, start + len(self.features)))
+        iterates = min(_ANDERSON_ITERATES, max_epochs)
+        repeats = max(1, min(_ROUND_COST // (source.epoch_cost(self.features) + 1), 4, max_epochs // iterates))
+        past = np.zeros((iterates + 1, start + len(self.features)))
         past[0, :n], past[0, start:] = source.residual_of(table[COEF]), table[COEF]
-        residual_descent(source.dense, source.sparse, self.features, source.shift, table, terms, past)
+        residual_descent(source.dense, source.sparse, self.features, source.shift, table, terms, past, repeats)
 
         def objective(state: np.ndarray) -> float:
             r, b = state[:n], state[start:]
@@ -251,8 +256,8 @@ class Descent:
         # Anderson: the affine combination of the iterates whose steps most nearly cancel.
         steps = np.diff(past[:, start:], axis=0) * np.sqrt(table[SQUARE])
         with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
-            mix = np.linalg.solve(steps @ steps.T, np.ones(epochs))
+            mix = np.linalg.solve(steps @ steps.T, np.ones(iterates))
             guess = mix / mix.sum() @ past[1:]
             if objective(guess) < objective(past[-1]) and not (self.positive and guess[start:].min() < 0):
                 table[COEF] = guess[start:]
-        return epochs
+        return iterates * repeats

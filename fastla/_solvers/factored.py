@@ -7,14 +7,15 @@ from scipy import linalg
 
 from fastla._runtime.blas import single_blas_thread
 from fastla._solvers.design import exact_gradient
-from fastla._solvers.elastic_net import Descent, source_of
+from fastla._solvers.elastic_net import Descent, prefers_products, source_of
 from fastla._solvers.least_squares import LeastSquares, Solution, augmented, factor_intercepts
 from fastla._solvers.moments import EPSILON, Factor, Moments, dense_blocks, factor, lapack_threads, triangle
 from fastla._solvers.products import multiply
 from fastla._solvers.regression import Regression
 from fastla._solvers.roots import cholesky_root, column_norms, non_negative
 
-_LARGEST_POSITIVE = 1000  # features for the active-set method, unless X itself is as large as its factor
+_FEW_FEATURES = 50
+_DESCENT_CONDITION = 1e6
 
 
 class Diagnostics(NamedTuple):
@@ -34,6 +35,15 @@ def as_factor(summary: Moments | Factor) -> Factor:
     return Factor(*summary[:4], triangle(root.full()))
 
 
+def singular_values(summary: Factor, p: int, intercept: bool) -> np.ndarray:
+    """Those of X, weighted, and centred if there is an intercept."""
+    a, _ = augmented(summary, p, intercept, 0, slice(None))
+    values = np.zeros(min(summary.n_rows, p))
+    with lapack_threads(min(a.shape)):
+        values[: min(a.shape)] = linalg.svdvals(a)[: len(values)]
+    return values
+
+
 def solve_positive(summary: Factor, p: int, intercept: bool, alpha: float, which: Any) -> Solution:
     """The fit with no negative coefficient."""
     a, b = augmented(summary, p, intercept, alpha, which)
@@ -43,21 +53,26 @@ def solve_positive(summary: Factor, p: int, intercept: bool, alpha: float, which
 
 
 def solve_positive_data(
-    solver: LeastSquares, alpha: float, which: Any = slice(None), tol: float = 1e-6, max_iter: int | None = None
+    data: Regression, alpha: float, which: Any, tol: float, max_iter: int | None = None
 ) -> Solution:
-    """Like `solve_positive`, and by coordinate descent if the factor would be too large."""
-    data, p = solver.data, solver.data.n_features
-    if p <= _LARGEST_POSITIVE or (not data.sparse and (data.tall or not alpha)):
-        return solve_positive(factor(data.by_rows, data.y, data.weights), p, data.intercept, alpha, which)
-    coefs, certificates = [], []
+    """Like `solve_positive`, but where it is safe and quicker by coordinate descent, to the gap ``tol**2``."""
+    p, whole = data.n_features, prefers_products(data, 1 if data.sparse else 10)
+    descends = p > _FEW_FEATURES and (alpha > 0 or (data.sparse and not whole))
     with single_blas_thread():
+        if p > _FEW_FEATURES and whole:
+            root = cholesky_root(data.gram(data.moments)[:p, :p] + alpha * np.eye(p))
+            descends = root is not None and root.condition < _DESCENT_CONDITION
+        if not descends:
+            return solve_positive(factor(data.by_rows, data.y, data.weights), p, data.intercept, alpha, which)
+        coefs, certificates = [], []
         for target in np.arange(data.y.shape[1])[which]:
-            descent = Descent(source_of(data, target, False), np.ones(p), True)
+            descent = Descent(source_of(data, target, whole), np.ones(p), True)
             certificates.append(descent.solve(0.0, alpha / data.weight, tol * tol, max_iter or 10_000))
             coefs.append(descent.coef)
     coef, epochs = np.array(coefs), max(c.epochs for c in certificates)
-    shortfall = max((tol * tol * c.gap / c.tolerance for c in certificates if not c.converged), default=0.0)
-    return Solution(coef, data.intercepts(coef, which), "cd", epochs, shortfall=shortfall)
+    shortfall = max((c.gap / descent.source.total for c in certificates if not c.converged), default=0.0)
+    summary = data.moments if whole else None
+    return Solution(coef, data.intercepts(coef, which), "cd", epochs, summary=summary, shortfall=shortfall)
 
 
 def solve_with_errors(solver: LeastSquares) -> tuple[Solution, np.ndarray]:

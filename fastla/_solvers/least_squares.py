@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from fastla._checks import FLOAT32, require_finite
+from fastla._checks import FLOAT32, FLOAT64, require_finite
 from fastla._solvers.conjugate_gradient import conjugate_gradient
 from fastla._solvers.design import MANY_TARGETS, exact_gradient
 from fastla._solvers.dual import Dual
@@ -91,15 +91,6 @@ def factor_intercepts(summary: Factor, coef: np.ndarray, intercept: bool, which:
     return summary.mean[p:][which] - coef @ summary.mean[:p] if intercept else np.zeros(len(coef))
 
 
-def singular_values(summary: Factor, p: int, intercept: bool) -> np.ndarray:
-    """Those of X, weighted, and centred if there is an intercept."""
-    a, _ = augmented(summary, p, intercept, 0, slice(None))
-    values = np.zeros(min(summary.n_rows, p))
-    with lapack_threads(min(a.shape)):
-        values[: min(a.shape)] = linalg.svdvals(a)[: len(values)]
-    return values
-
-
 def _refine(step: Callable[[], float], rate: float, goal: float) -> int:
     """Repeat `step`, which returns the relative size of its correction. The steps taken, or 0 if they did not settle.
 
@@ -122,10 +113,14 @@ def _relative(change: np.ndarray, coef: np.ndarray, scale: Any, floor: Any = 0.0
 
 
 class LeastSquares:
-    """Fits to one set of data, which share its summaries. `goal` is the relative error to reach where that can be."""
+    """Fits to one set of data, which share its summaries.
 
-    def __init__(self, data: Regression, goal: float | None = None) -> None:
-        self.data, self.epsilon = data, float(np.finfo(data.x.dtype).eps)
+    `goal` is the relative error to reach where that can be. Unless `counts`, a penalised fit may leave out its degrees
+    of freedom, which cost as much as the factorisation.
+    """
+
+    def __init__(self, data: Regression, goal: float | None = None, counts: bool = True) -> None:
+        self.data, self.counts, self.epsilon = data, counts, float(np.finfo(data.x.dtype).eps)
         self.goal = goal or (3e-8 if data.x.dtype == FLOAT32 else 1e-14)
 
     @cached_property
@@ -139,16 +134,6 @@ class LeastSquares:
     @property
     def may_iterate(self) -> bool:
         return self.data.sparse and min(self.data.n_rows, self.data.n_features) > _ALWAYS_DIRECT
-
-    def singular_values(self) -> np.ndarray:
-        """Those of a wide X, weighted and centred, after a fit."""
-        if "factor" in vars(self.data):
-            return singular_values(self.data.factor, self.data.n_features, self.data.intercept)
-        dual = self.dual
-        with lapack_threads(len(dual.u)):
-            squares = linalg.eigvalsh(dual.gram - dual.lift * np.outer(dual.u, dual.u), check_finite=False)
-        squares[: self.data.intercept] = 0
-        return np.sqrt(np.maximum(squares[::-1], 0))
 
     def solve(self, alpha: float, which: Any = slice(None), tol: float = 0.0, max_iter: int | None = None) -> Solution:
         """The fit to the targets `which`. A positive `tol` allows conjugate gradient, to that relative gradient."""
@@ -199,7 +184,7 @@ class LeastSquares:
 
     def _by_gram(self, alpha: float, which: Any) -> Solution | None:
         data, p = self.data, self.data.n_features
-        pays = p >= (48 if data.x.dtype == FLOAT32 else 160) * data.y.shape[1] and data.n_rows >= 10 * p
+        pays = p >= (48 if data.x.dtype == FLOAT32 else 160) * data.y.shape[1] and data.n_rows >= 3 * p
         rough = pays and not data.sparse and "moments" not in vars(data) and data.y.shape[1] < MANY_TARGETS
         found = self._by_moments(self._rough_moments, alpha, which) if rough else None
         return found or self._by_moments(data.moments, alpha, which)
@@ -222,12 +207,15 @@ class LeastSquares:
             return None
         coef = Root(*root[:4]).solve(whole[p:, :p][which])
         fit: Solution | None = Solution(coef, data.intercepts(coef, which), "cholesky", 1, 0, summary, root)
-        error = summary.epsilon * root.condition / 10  # the estimate is in the 1-norm, which overstates
+        error = summary.epsilon * max(root.condition / 10, 1)  # the estimate is in the 1-norm, which overstates
         if fit and (rough or len(root.dropped) or (error > self.goal and root.condition <= _PLAIN_CONDITION)):
             fit = self._corrected(fit, alpha, which, error, noise, whole)
         if fit and root.condition > _PLAIN_CONDITION:
             fit = self.refined(fit, alpha, which)
-        return fit and fit._replace(freedom=root.degrees_of_freedom(alpha))
+        return fit and fit._replace(freedom=self._freedom(root, alpha))
+
+    def _freedom(self, root: Root, alpha: float) -> float:
+        return root.degrees_of_freedom(alpha) if self.counts or not alpha else np.nan
 
     def _corrected(
         self, fit: Solution, alpha: float, which: Any, error: float, noise: np.ndarray, whole: np.ndarray
@@ -237,7 +225,7 @@ class LeastSquares:
         Null vectors are fitted alongside the targets: all of them if their digits are wanted, or else one mixture.
         """
         data, root, k = self.data, fit.root, len(fit.coef)
-        assert root is not None and fit.summary is not None
+        assert root is not None and isinstance(fit.summary, Moments)
         basis, null, rough = Root(*root[:4]), root.null_vectors(), fit.summary.epsilon > EPSILON
         if len(null) and not rough:
             null = np.random.default_rng(0).uniform(1, 2, (1, len(null))) @ null
@@ -254,7 +242,7 @@ class LeastSquares:
             outside[...] = loss - move * total - np.einsum("kp,kp->k", slope, change) * (1 + error)
             coef[...] += change
             constant[...] += move
-            return _relative(change, coef, root.scale, floor)
+            return _relative(change, coef, basis.scale, floor)
 
         # The goal is the bound on the error of QR, which grows with the share of y that is not fitted.
         steps = _refine(step, error, max(self.goal, EPSILON * (np.sqrt(root.condition) + misfit * root.condition)))
@@ -267,15 +255,22 @@ class LeastSquares:
         return fit._replace(coef=coef, intercept=intercept, passes=1 + steps, root=root)
 
     def _by_dual(self, alpha: float, which: Any) -> Solution | None:
+        data, dual = self.data, self.dual
+        pays = alpha > 0 and data.n_rows >= 200 * data.y.shape[1] and data.n_features >= 2 * data.n_rows
+        rough = pays and not data.sparse and "gram" not in vars(dual) and 1e-20 < data.columns[1].max() < 1e20
+        found = self._by_row_gram(dual.rough_gram, FLOAT32, alpha, which) if rough else None
+        return found or self._by_row_gram(dual.gram, FLOAT64, alpha, which)
+
+    def _by_row_gram(self, gram: np.ndarray, dtype: np.dtype, alpha: float, which: Any) -> Solution | None:
         # coef = Z'c with (Z Z' + alpha I) c = y
         dual = self.dual
-        gram, y = dual.gram.copy(), dual.targets[which]
+        gram, y, limit = gram.copy(), dual.targets[which], _PLAIN_CONDITION if dtype == FLOAT32 else _GRAM_CONDITION
         gram.flat[:: len(gram) + 1] += alpha
         root = cholesky_root(gram) if self.data.columns[1].max() > 1e-260 else None
-        if root is None or len(root.kept) < len(gram) or not root.condition <= _GRAM_CONDITION:
+        if root is None or len(root.kept) < len(gram) or not root.condition <= limit:
             return None
         c = root.solve(y)
-        coef, error = dual.to_primal(c), EPSILON * root.condition / 10
+        coef, error = dual.to_primal(c), float(np.finfo(dtype).eps) * max(root.condition / 10, 1)
 
         def step() -> float:
             change = root.solve(y - dual.scores(coef) - alpha * c)
@@ -287,7 +282,7 @@ class LeastSquares:
         steps = 0
         if error > self.goal and not (steps := _refine(step, error, max(self.goal, EPSILON * np.sqrt(root.condition)))):
             return None
-        freedom = root.degrees_of_freedom(alpha) - (dual.lift and dual.lift / (dual.lift + alpha))
+        freedom = self._freedom(root, alpha) - (dual.lift and dual.lift / (dual.lift + alpha))
         return Solution(coef, self.data.intercepts(coef, which), "cholesky", 2 + 2 * steps, freedom)
 
     def _in_row_space(self, alpha: float, which: Any) -> Solution:

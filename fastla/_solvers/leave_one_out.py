@@ -57,7 +57,7 @@ def _primal(data: Regression, alphas: np.ndarray, by_svd: bool) -> Iterator[tupl
         errors = (y[:, :, None] - fits.reshape(n, k, -1)) / np.maximum(free, _LEAST_FREE)[:, None]
         if free.min() < _LEAST_FREE:
             for row in np.flatnonzero(free.min(axis=1) < _LEAST_FREE):
-                errors[row] = _refitted(data, start + row, alphas)
+                errors[row] = _refitted(data, start + int(row), alphas)
         yield slice(start, start + n), errors
         start += n
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastla._checks import FLOAT32, FLOAT64
 from fastla._solvers.conjugate_gradient import Operator, conjugate_gradient, inner
-from fastla._solvers.design import Design, column_statistics
+from fastla._solvers.design import Design, Gradient, column_statistics
 from fastla._solvers.moments import lapack_threads
 from fastla._solvers.roots import cholesky_root
 
@@ -49,6 +49,7 @@ class _Newton:
         self.signs, self.own = (2.0 * labels - 1)[None], labels * n + np.arange(n)
         self.dtype = FLOAT32 if n * p * p > _ROUGH_PRODUCTS and not self.design.sparse else FLOAT64
         self.direct = self.k * p <= _DIRECT and (n > p or p <= _DIRECT // 4)
+        self.zeros = np.zeros((1, n))
         self.precondition: Operator | None = None
         self.costly = self.k * n * p * p > _ROUGH_PRODUCTS
         self.visited: list[_Point] = []  # since the last Hessian
@@ -70,8 +71,11 @@ class _Newton:
             r.ravel()[self.own] += self.w
             gradient = self.design.backward(r)
         pull = self.ridge * theta
-        descent = (np.column_stack([gradient.slope, gradient.total]) - pull) * self.live
+        descent = self._joined(gradient, -pull)
         return _Point(theta, loss + inner(pull, theta) / 2, descent, curvature)
+
+    def _joined(self, gradient: Gradient, penalty: np.ndarray) -> np.ndarray:
+        return (np.concatenate([gradient.slope, gradient.total[:, None]], axis=1) + penalty) * self.live
 
     def step(self, point: _Point, decrement: float) -> np.ndarray:
         """About H^-1 times the descent; the more closely, the smaller the last `decrement`."""
@@ -150,14 +154,14 @@ class _Newton:
     def _times(self, point: _Point, rough: bool, v: np.ndarray) -> np.ndarray:
         p = point.curvature
         if self.k == 1:
-            image = self.design.residual(-v[:, :-1], -v[:, -1], np.zeros(p.shape), p[0])
+            image = self.design.residual(-v[:, :-1], -v[:, -1], self.zeros, p[0])
         else:
             scores = self.design.forward(v[:, :-1], v[:, -1], rough)
             scores -= np.einsum("kn,kn->n", p, scores)
             scores *= p
             scores *= self.w
             image = self.design.backward(scores, rough)
-        return (np.column_stack([image.slope, image.total]) + self.ridge * v) * self.live
+        return self._joined(image, self.ridge * v)
 
     def search(self, point: _Point, step: np.ndarray) -> _Point | None:
         """The first of ever shorter steps that lowers the objective enough; None if none does."""

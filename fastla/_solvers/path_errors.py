@@ -79,7 +79,7 @@ def _errors(
 ) -> np.ndarray:
     errors = np.tile(y_shift - data.y[test], len(coef))
     if len(features) and data.sparse:
-        errors += linear_scores(data.x[:, features].tocsr()[test], coef, -coef @ shift)
+        errors += linear_scores(data.by_columns[:, features].tocsr()[test], coef, -coef @ shift)
     elif len(features):
         errors += product(data.x[np.ix_(test, features)] - shift, coef.T)
     return np.average(errors * errors, axis=0, weights=None if data.weights is None else data.weights[test])

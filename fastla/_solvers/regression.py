@@ -45,6 +45,10 @@ class Regression:
         return self.x.tocsr() if self.sparse else self.x
 
     @cached_property
+    def by_columns(self) -> Any:
+        return self.x.tocsc() if self.sparse else self.x
+
+    @cached_property
     def moments(self) -> Moments:
         return moments(self.by_rows, self.y, self.weights, dtype=FLOAT64)
 
@@ -96,11 +100,11 @@ class Regression:
     def masked(self, rows: np.ndarray, summary: Moments | None = None) -> "Regression":
         """The chosen rows, as a change of weights. `summary` is their moments, if known."""
         counts = np.bincount(rows, minlength=len(self.y)).astype(FLOAT64)
-        part = Regression(
-            self.by_rows, self.y, counts if self.weights is None else counts * self.weights, self.intercept
-        )
-        if summary is not None:
-            part.moments = summary
+        part = Regression(self.x, self.y, counts if self.weights is None else counts * self.weights, self.intercept)
+        if summary is None:
+            part.by_columns = self.by_columns
+        else:
+            part.moments, part.by_rows = summary, self.by_rows
         return part
 
     def moments_of(self, sets: Sequence[np.ndarray]) -> Iterator[Moments]:

@@ -118,7 +118,7 @@ def qr_root(a: np.ndarray, b: np.ndarray, noise: np.ndarray) -> tuple[Root, np.n
         root = Root(scale, live, np.asfortranarray(r), condition)
     else:
         turned, r, order = linalg.qr_multiply(r / blur, b.T, pivoting=True)
-        rank = np.count_nonzero(np.abs(r.diagonal()) > 1)
+        rank = int(np.count_nonzero(np.abs(r.diagonal()) > 1))
         r, b = r[:rank] * blur[order], turned.T[:rank]
         root = _from_trapezoid(scale, live[order], r, _condition(r[:, :rank], rank), blur[order[rank:]])
     return root, root.expand(linalg.solve_triangular(root.r, b, check_finite=False).T)

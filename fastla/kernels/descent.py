@@ -49,21 +49,23 @@ def gram_descent(
 
 
 @njit
-def residual_descent(dense: Mat, sparse: Csr, features: Ptr, shift: Ptr, table: Mat, terms: Terms, past: Mat) -> None:
-    """Run an epoch for each row of `past` but the first, on columns of Z instead of their Gram matrix.
+def residual_descent(
+    dense: Mat, sparse: Csr, features: Ptr, shift: Ptr, table: Mat, terms: Terms, past: Mat, repeats: int
+) -> None:
+    """Run `repeats` epochs for each row of `past` but the first, on columns of Z instead of their Gram matrix.
 
-    A row of `past` is a residual, padded to whole vectors, and then the coefficients. Only epoch 1 visits zeros.
+    A row of `past` is a residual, padded to whole vectors, and then the coefficients. Only epoch 0 visits zeros.
     Column j is row j of `dense` or, if that is empty, row ``features[j]`` of `sparse` less `shift` times the roots of
     the weights. The residuals leave that last part out.
     """
     n, data, indices, offset = past.cols - table.cols, sparse.data, sparse.indices, 0.0
     for j in range(0 if dense.cols else table.cols):
         offset += shift[features[j]] * table[COEF, j]
-    for epoch in range(1, past.rows):
-        r = past[epoch]
-        add_multiple(r, 1.0, past[epoch - 1], 0, n)
+    for epoch in range((past.rows - 1) * repeats):
+        r = past[1 + epoch // repeats]
+        add_multiple(r, 1.0, past[epoch // repeats], 0, 0 if epoch % repeats else n)
         for j in range(table.cols):
-            if epoch > 1 and table[COEF, j] == 0:
+            if epoch > 0 and table[COEF, j] == 0:
                 continue
             first = last = 0
             if dense.cols:

@@ -1,11 +1,13 @@
 """What the linear estimators share: checking their data, splitting it, and predicting."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.validation import column_or_1d
@@ -13,6 +15,7 @@ from sklearn.utils.validation import column_or_1d
 from fastla._checks import FLOAT64, as_floats, as_weights, is_sparse, require_finite
 from fastla._estimator import check_features
 from fastla._solvers.design import linear_scores
+from fastla._solvers.least_squares import Solution
 from fastla._solvers.regression import Regression, as_targets
 
 
@@ -52,11 +55,9 @@ class LinearRegressor(RegressorMixin, LinearModel):
         """
         return self._scores(X)
 
-    def _data(
-        self, X: Any, y: Any, weights: Any, *, reset: bool = True, layout: str = "csr"
-    ) -> tuple[Regression, bool]:
+    def _data(self, X: Any, y: Any, weights: Any, *, reset: bool = True) -> tuple[Regression, bool]:
         """The checked data, and whether y was a vector."""
-        x = check_features(self, X, reset=reset, sparse=layout)
+        x = check_features(self, X, reset=reset, sparse="csc" if is_sparse(X) and X.format == "csc" else "csr")
         require_target(self, y)
         y = as_floats(y, "y")
         if y.ndim != 1 and not self.__sklearn_tags__().target_tags.multi_output:
@@ -72,6 +73,15 @@ class LinearRegressor(RegressorMixin, LinearModel):
             raise ValueError(f"The coefficients overflow {dtype}; bring X and y to closer scales.")
         self.coef_ = coef[0] if flat else coef
         self.intercept_ = 0.0 if not self.fit_intercept else intercept[0] if scalar else intercept
+
+    def _warn_if_short(self, solution: Solution) -> None:
+        if solution.shortfall:
+            message = (
+                f"{type(self).__name__} stopped after {solution.passes} iterations with a relative "
+                f"{'gradient' if solution.method == 'cg' else 'gap'} of {solution.shortfall:.3g}. "
+                "Scale the columns of X, or allow more iterations or a larger tol."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
 def require_target(estimator: Any, y: Any) -> None:

@@ -28,6 +28,9 @@ from fastla.linear_model._paths import (
 
 
 class DescentRegressor(LinearRegressor):
+    dual_gap_: Any
+    n_iter_: Any
+
     def _descend(self, data: Regression, vector: bool, alpha: float, l1_ratio: float, starts: Any = None) -> None:
         """Fit each target, from the rows of `starts` if given, and set the fitted attributes."""
         penalty, targets = penalty_weights_of(self.penalty_weights, data.n_features), data.y.shape[1]
@@ -136,7 +139,7 @@ class ElasticNet(MultiOutputMixin, DescentRegressor):
         check_input : bool, default=True
             The input is checked either way.
         """
-        data, vector = self._data(X, y, sample_weight, layout="csc")
+        data, vector = self._data(X, y, sample_weight)
         starts = np.atleast_2d(self.coef_) if self.warm_start and hasattr(self, "coef_") else None
         if starts is not None and starts.shape != (shape := (data.y.shape[1], data.n_features)):
             raise ValueError(f"warm_start needs the same targets and features: coef_ is {starts.shape}, not {shape}.")

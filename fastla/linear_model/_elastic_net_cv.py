@@ -85,7 +85,7 @@ class _DescentCV(DescentRegressor):
         if ratios.max() > 1:
             raise ValueError(f"l1_ratio must be at most 1; got {ratios.max()}.")
         route = routed(self, sample_weight, params)
-        data, _ = self._data(X, y, sample_weight, layout="csc")
+        data, _ = self._data(X, y, sample_weight)
         folds = folds_of(self.cv, data, route("splitter", "split"))
         penalty, positive = penalty_weights_of(self.penalty_weights, data.n_features), bool(self.positive)
         counted = isinstance(self.alphas, Integral)

@@ -1,12 +1,10 @@
 """Ordinary least squares and ridge regression."""
 
-import warnings
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from fastla._checks import FLOAT32, FLOAT64
@@ -15,6 +13,7 @@ from fastla._runtime.threads import num_threads, threads_for_jobs
 from fastla._solvers.factored import (
     as_factor,
     diagnose,
+    singular_values,
     solve_positive,
     solve_positive_data,
     solve_truncated,
@@ -25,7 +24,6 @@ from fastla._solvers.least_squares import (
     LeastSquares,
     Solution,
     by_penalty,
-    singular_values,
     solve_factor,
 )
 from fastla._solvers.moments import Factor, Moments, factor, merge_factors
@@ -33,7 +31,12 @@ from fastla._solvers.regression import Regression
 from fastla.linear_model._base import LinearRegressor, as_penalties
 
 _MOMENTS_NOISE = 1e-10  # of the dependences in a factor that was made from moments
+_LARGEST_SUMMARY = 1000  # features, up to which `fit` leaves a square matrix in the model
 _DIAGNOSTICS = "residual_std_", "coef_stderr_", "intercept_stderr_", "leverages_"
+
+
+def _keeps_summary(data: Regression) -> bool:
+    return data.tall and data.n_features <= _LARGEST_SUMMARY
 
 
 class _Streaming(MultiOutputMixin, LinearRegressor):
@@ -52,7 +55,7 @@ class _Streaming(MultiOutputMixin, LinearRegressor):
     def _recall(self) -> Factor:
         if self._seen is None:
             raise ValueError(
-                "partial_fit cannot continue this fit: on wide or large sparse data, fit keeps no summary of the rows. "
+                "partial_fit cannot continue this fit: fit keeps no summary of wide data or of very many features. "
                 "Use partial_fit from the first chunk on."
             )
         return Factor(*self._seen["factor"]) if "factor" in self._seen else as_factor(Moments(*self._seen["moments"]))
@@ -60,12 +63,15 @@ class _Streaming(MultiOutputMixin, LinearRegressor):
     def _absorb(self, X: Any, y: Any, weights: Any) -> tuple[Regression, bool, Factor, np.dtype]:
         """Add a chunk to the summary. Returns it, whether y was a vector, the summary, and the fit's dtype."""
         first = "_seen" not in vars(self)
-        data, vector = self._data(X, y, weights, reset=first)
+        empty = not first and weights is not None and not np.any(weights)  # alone, such weights are refused
+        data, vector = self._data(X, y, np.ones(np.shape(weights)) if empty else weights, reset=first)
+        if empty:
+            data.weights = np.zeros(len(data.y))
         before, dtype = None if first else self._seen, data.x.dtype
         parts = [] if first else [self._recall()]
         if parts and (targets := len(parts[0].origin) - data.n_features) != data.y.shape[1]:
             raise ValueError(f"y has {data.y.shape[1]} targets, but the earlier chunks had {targets}.")
-        parts.append(factor(data.x, data.y, data.weights))
+        parts.append(factor(data.by_rows, data.y, data.weights))
         summary = parts[0] if first else merge_factors(parts)
         self._remember(summary, data, before["floor"] if before else 0.0)
         if before and self._seen:
@@ -79,15 +85,6 @@ class _Streaming(MultiOutputMixin, LinearRegressor):
         if self.positive:
             return solve_positive(*problem)
         return solve_factor(*problem, self._seen["epsilon"], self._seen["floor"])
-
-    def _warn_if_short(self, solution: Solution) -> None:
-        if solution.shortfall:
-            message = (
-                f"{type(self).__name__} stopped after {solution.passes} iterations with a relative "
-                f"{'gradient' if solution.method == 'cg' else 'gap'} of {solution.shortfall:.3g}. "
-                "Scale the columns of X, or allow more iterations or a larger tol."
-            )
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
 class LinearRegression(_Streaming):
@@ -166,16 +163,20 @@ class LinearRegression(_Streaming):
         solver, squares = LeastSquares(data), None
         with num_threads(threads_for_jobs(self.n_jobs)):
             if self.positive:
-                solution = solve_positive_data(solver, 0.0)
+                solution = solve_positive_data(data, 0.0, slice(None), self.tol or ITERATIVE_TOL)
             elif self.diagnostics:
                 solution, squares = solve_with_errors(solver)
             elif self.tol and not solver.may_iterate:
                 solution = solve_truncated(data.factor, data.n_features, data.intercept, self.tol) or solver.solve(0.0)
             else:
                 solution = solver.solve(0.0, tol=self.tol or ITERATIVE_TOL)
-            self._remember(solution.summary if data.tall else None, data)
-            if not (data.tall or self.positive or solution.method == "cg"):
-                self._singular = solver.singular_values()
+            self._remember(solution.summary if _keeps_summary(data) else None, data)
+            if self._seen is None and not np.isnan(solution.freedom):
+                summary = solution.summary and as_factor(solution.summary)
+                p = data.n_features
+                self._singular = (
+                    singular_values(summary, p, data.intercept) if summary else solver.dual.singular_values()
+                )
             self._finish(solution, data, vector, data.x.dtype, squares)
         self._warn_if_short(solution)
         return self
@@ -202,7 +203,7 @@ class LinearRegression(_Streaming):
         if self.diagnostics and (self.positive or self.tol):
             raise ValueError("diagnostics=True needs the unconstrained fit: positive=False and tol=None.")
         for name in ("rank_", "_singular", *_DIAGNOSTICS):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def _finish(self, solution: Solution, data: Regression, vector: bool, dtype: np.dtype, squares: Any) -> None:
         self._set_fit(solution.coef, solution.intercept, dtype, vector, vector)
@@ -289,17 +290,17 @@ class Ridge(_Streaming):
         sample_weight : array-like of shape (n_samples,), optional
         """
         data, vector = self._data(X, y, sample_weight)
-        solver = LeastSquares(data)
+        solver = LeastSquares(data, counts=not _keeps_summary(data))
         # The error is the gradient times the condition number, hence the margin.
         tol = 0.0 if self.solver in ("cholesky", "svd") else max(self.tol / 100, 1e-14)
 
         def solve(alpha: float, which: Any) -> Solution:
             if self.positive:
-                return solve_positive_data(solver, alpha, which, self.tol, self.max_iter)
+                return solve_positive_data(data, alpha, which, self.tol / 100, self.max_iter)
             return solver.solve(alpha, which, tol, self.max_iter)
 
         solution = self._finish(solve, data, vector, data.x.dtype)
-        self._remember(solution.summary if data.tall else None, data)
+        self._remember(solution.summary if _keeps_summary(data) else None, data)
         self._warn_if_short(solution)
         return self
 
@@ -310,12 +311,19 @@ class Ridge(_Streaming):
         self._finish(lambda alpha, which: self._from_summary(summary, alpha, which), data, vector, dtype)
         return self
 
+    @property
+    def effective_dof_(self) -> Any:
+        if self.solver_ != "cholesky" or not np.isnan(self._freedom).any() or self._seen is None:
+            return self._freedom
+        problem = self._recall(), self.n_features_in_, self._seen["intercept"]
+        return by_penalty(lambda alpha, which: solve_factor(*problem, alpha, which, 0.0), self._alphas).freedom
+
     def _finish(self, solve: Any, data: Regression, vector: bool, dtype: np.dtype) -> Solution:
         alphas, targets = as_penalties(self.alpha, "alpha"), data.y.shape[1]
         if len(alphas) not in (1, targets):
             raise ValueError(f"alpha must be one number, or one for each of the {targets} targets; got {len(alphas)}.")
         solution = by_penalty(solve, alphas)
         self._set_fit(solution.coef, solution.intercept, dtype, targets == 1, vector)
-        self.effective_dof_, self.solver_ = solution.freedom, solution.method
+        self._alphas, self._freedom, self.solver_ = alphas, solution.freedom, solution.method
         self.n_iter_ = np.full(targets, solution.passes)
         return solution

@@ -152,7 +152,7 @@ def enet_path(
     n_iters : list of int
         Only if `return_n_iter`.
     """
-    x = as_sparse(X, "X", "csc") if is_sparse(X) else as_matrix(X, "X")
+    x = as_sparse(X, "X", "csc" if X.format == "csc" else "csr") if is_sparse(X) else as_matrix(X, "X")
     n, p = x.shape
     if np.ndim(y) != 1:
         raise ValueError(f"y must be a vector, as there is no multi-task penalty here; got shape {np.shape(y)}.")

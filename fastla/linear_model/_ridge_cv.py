@@ -1,6 +1,7 @@
 """Ridge regression with its penalty chosen by cross-validation."""
 
 from collections.abc import Iterator
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -20,7 +21,7 @@ from fastla._solvers.regression import Regression
 from fastla.linear_model._base import LinearRegressor, as_penalties, folds_of, routed
 from fastla.linear_model._least_squares import Ridge
 
-_FOLD_ERROR = 1e-7  # relative, in the fits that are only scored
+_FOLD_ERROR, _FOLD_GRADIENT = 1e-7, 1e-5  # relative, in the fits that are only scored: direct, and iterative
 
 
 class _Predictions(RegressorMixin, BaseEstimator):
@@ -108,7 +109,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
         solver, score_params = LeastSquares(data), None if self.scoring is None else route("scorer", "score")
         if score_params is None:
             score_params = {} if data.weights is None else {"sample_weight": data.weights}
-        vars(self).pop("cv_results_", None)
+        self.__dict__.pop("cv_results_", None)
         if self.cv is None:
             scores = self._leave_one_out(solver, alphas, vector, score_params)
         elif self.store_cv_results or self.alpha_per_target:
@@ -117,11 +118,12 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
             folds = folds_of(self.cv, data, route("splitter", "split"))
             scores = np.mean(list(self._fold_scores(data, folds, alphas, vector, score_params)), axis=0)[None]
         best = np.where(np.isnan(scores), -np.inf, scores).argmax(axis=1)
-        solution = by_penalty(solver.solve, alphas[best])
+        solution = by_penalty(partial(solver.solve, tol=0.0 if self.cv is None else _FOLD_GRADIENT / 10), alphas[best])
         self._set_fit(solution.coef, solution.intercept, data.x.dtype, data.y.shape[1] == 1, vector)
         chosen = alphas[best], scores[np.arange(len(best)), best]
         self.alpha_, self.best_score_ = (values if len(values) > 1 else float(values[0]) for values in chosen)
         self.effective_dof_ = solution.freedom
+        self._warn_if_short(solution)
         return self
 
     def _leave_one_out(self, solver: LeastSquares, alphas: np.ndarray, vector: bool, params: Any) -> np.ndarray:
@@ -155,8 +157,12 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
         shares = data.tall and not LeastSquares(data).may_iterate
         summaries = data.moments_of([train for train, _ in folds]) if shares else None
         for train, test in folds:
-            solver = LeastSquares(data.masked(train, next(summaries)) if summaries else data.subset(train), _FOLD_ERROR)
-            fits = [solver.solve(alpha, tol=_FOLD_ERROR / 10) for alpha in alphas]
+            solver = LeastSquares(
+                data.masked(train, next(summaries)) if summaries else data.subset(train), _FOLD_ERROR, False
+            )
+            fits = [solver.solve(alpha, tol=_FOLD_GRADIENT) for alpha in alphas]
+            for fit in fits:
+                self._warn_if_short(fit)
             held = data.subset(test)
             if scorer is None:
                 coef, intercept = np.vstack([fit.coef for fit in fits]), np.concatenate([fit.intercept for fit in fits])

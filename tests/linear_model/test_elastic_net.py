@@ -131,6 +131,18 @@ def test_paths_match_scikit_learn(rng, shape, params):
         assert gaps.max() <= 1e-12 * np.mean(y**2) and len(epochs) == 20
 
 
+def test_a_path_above_the_largest_alpha_is_zero(rng):
+    assert not lasso_path(*problem(rng, 5, 30), alphas=np.linspace(900, 1000, 12))[1].any()
+
+
+def test_a_long_path_is_optimal_at_every_point(rng):
+    X, y = problem(rng, 70, 600)
+    alphas, coefs, _ = lasso_path(X, y, eps=0.003, tol=1e-10)
+    slopes = X.T @ (y[:, None] - X @ coefs) / 70 / alphas
+    assert np.abs(slopes).max() < 1 + 1e-6
+    assert_allclose(slopes[coefs != 0], np.sign(coefs[coefs != 0]), atol=1e-6)
+
+
 def test_a_path_starts_where_only_unpenalised_features_are_in(rng):
     X, y = problem(rng, 30, 50)
     coefs = lasso_path(X, y, penalty_weights=np.r_[0, 0, np.ones(48)])[1]

@@ -50,7 +50,7 @@ def test_any_shape_matches_the_svd(n, p, alpha, seed):
     given = sparse.csr_array(X) if stored_sparse else X
     expected = exact(X, y, alpha, w, intercept)
     check(model_for(alpha, fit_intercept=intercept).fit(given, y, w), expected)
-    cuts = np.flatnonzero(rng.random(n) < 0.2 * (1 if w is None else w > 0))
+    cuts = np.flatnonzero(rng.random(n) < 0.2)
     check(in_chunks(model_for(alpha, fit_intercept=intercept), given, y, w, cuts[cuts > 0]), expected)
 
 
@@ -63,6 +63,11 @@ def test_float32_products_only_steer(rng, dtype, alpha, order):
     assert model.coef_.dtype == model.predict(X).dtype == dtype
     check(model, exact(X, y, alpha), max(1e-11, np.finfo(dtype).eps))
     assert Ridge(alpha).fit(X, y).solver_ == "cholesky"
+
+
+def test_float32_products_only_steer_the_dual(rng, dtype):
+    X, y = (rng.normal(size=(210, 450)) + 5).astype(dtype), rng.normal(size=210)
+    check(Ridge(3).fit(X, y), exact(X, y, 3), max(1e-12, np.finfo(dtype).eps))
 
 
 def test_residuals_are_orthogonal_to_the_columns(rng):
@@ -185,7 +190,7 @@ def test_conjugate_gradient_warns_when_cut_short(rng):
         Ridge(max_iter=2).fit(X, y)
 
 
-@pytest.mark.parametrize(("shape", "alpha"), [((60, 9), 0), ((60, 9), 5), ((30, 1100), 5)])
+@pytest.mark.parametrize(("shape", "alpha"), [((60, 9), 0), ((60, 9), 5), ((200, 70), 0), ((30, 1100), 5)])
 def test_positive(rng, shape, alpha):
     X, y = rng.normal(size=shape), rng.normal(size=shape[0])
     a = np.vstack([X - X.mean(axis=0), np.sqrt(alpha) * np.eye(shape[1])])
