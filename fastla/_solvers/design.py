@@ -19,7 +19,7 @@ _LANES = VECTOR_BYTES // 8
 _FAR = 30  # a mean of this many standard deviations costs too many digits if it is taken out after a product
 _CHUNKS = 128  # the most into which the rows are cut
 _BLOCK_CELLS = 2048
-_FEW_CELLS = 1 << 17  # too few to share among threads
+_FEW_CELLS = 1 << 16  # too few to share among threads
 _NO_VECTOR, _NO_MATRIX = np.empty(0), np.empty((0, 0))
 
 
@@ -186,8 +186,9 @@ class Design:
 def linear_scores(x: Any, coef: np.ndarray, intercept: Any) -> np.ndarray:
     """``x @ coef.T + intercept`` in the wider dtype of `x` and `coef`, for dense or CSR `x`."""
     dtype = x.dtype if coef.dtype == x.dtype else FLOAT64
-    if is_sparse(x) and (len(coef) > 1 or x.nnz < _FEW_CELLS):
-        scores = x @ coef.T.astype(dtype, order="C")
+    if x.size * len(coef) < _FEW_CELLS or (is_sparse(x) and len(coef) > 1):
+        with np.errstate(all="ignore"):
+            scores = x @ coef.T.astype(dtype, order="C")
     elif is_sparse(x) or dtype != x.dtype:
         scores = Design(x).forward(coef).T.astype(dtype, order="C", copy=False)
     else:

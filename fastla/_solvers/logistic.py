@@ -18,9 +18,10 @@ from fastla._solvers.design import Design, Gradient, column_statistics
 from fastla._solvers.moments import lapack_threads
 from fastla._solvers.roots import cholesky_root
 
-_DIRECT = 300  # the most parameters for which a Newton step is by Cholesky
-_LARGEST_PRECONDITIONER = 2000
-_CONTRACTION = 0.45
+_DIRECT = 300  # the most parameters for which Newton steps are by Cholesky from the start
+_LARGEST_DIRECT = 2500  # the order of the largest matrix that is ever factorised
+_MOST_PRODUCTS = 250  # of conjugate gradient, in one Newton step
+_CONTRACTION = 0.45  # of the decrement in a step, without which an old Hessian is replaced
 _ROUGH_CONDITION = 3e7  # up to which a Hessian from float32 products serves
 _ROUGH_PRODUCTS = 1 << 23  # below this many, float32 saves no time
 
@@ -90,16 +91,21 @@ class _Newton:
         forcing = min(0.3, np.sqrt(decrement))
         # One Gram matrix, weighted by each row's mean curvature, stands in for every class until it has paid its way.
         (n, p), weights = self.design.shape, self._mean_curvature(point)
-        cost = (self.design.cells**2 / n / (2 if self.design.sparse else 16) + p**3 / 24 + 30 * p * p) / self.k
-        if p < min(n, _LARGEST_PRECONDITIONER) and self.products * (self.design.cells + 1e5) >= cost / 2:
+        gram_cost = self.design.cells**2 / n / (2 if self.design.sparse else 16)
+        product_cost = self.k * self.design.cells + 1e5
+        if p < min(n, _LARGEST_DIRECT) and 2 * self.products * product_cost >= gram_cost + p**3 / 24 + 30 * p * p:
             self.precondition, self.products = self._inverse(lambda: self._gram(weights) + np.diag(self.ridge)), 0
         scale = np.append(self.variance, 1) * weights.sum() + self.ridge
         precondition = self.precondition or partial(np.multiply, np.where(self.live & (scale > 0), 1 / scale, 0))
         rough = forcing > 1e-3 and self.dtype == FLOAT32
         step, count, _ = conjugate_gradient(
-            partial(self._times, point, rough), point.descent, precondition, forcing, 250
+            partial(self._times, point, rough), point.descent, precondition, forcing, _MOST_PRODUCTS
         )
         self.products += count
+        # A Hessian so ill-conditioned that the iteration cost more than factorising it is factorised from now on.
+        k, order = self.k, self.k * p
+        direct_cost = max(k * (k - 1) / 2, 1) * (gram_cost + 1e5) + order**3 / 24 + 30 * order**2
+        self.direct = order <= _LARGEST_DIRECT and (count * product_cost > direct_cost or count == _MOST_PRODUCTS)
         return step
 
     def _updated(self, point: _Point) -> np.ndarray:

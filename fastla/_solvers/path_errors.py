@@ -1,7 +1,7 @@
 """The test errors of elastic-net paths on the folds of a cross-validation."""
 
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -27,14 +27,15 @@ class Paths(NamedTuple):
     max_iter: int
 
 
-def fold_errors(data: Regression, folds: Sequence[_Fold], paths: Paths, whole: bool) -> Generator[_Errors, None, None]:
+def fold_errors(
+    data: Regression, folds: Sequence[_Fold], paths: Paths, summaries: Iterator[Moments] | None
+) -> Generator[_Errors, None, None]:
     """For each fold in turn, the mean squared error at every point of `paths`, and the fits' certificates.
 
-    With `whole`, the folds work on merged moments. Otherwise they share out the threads.
+    The folds work on `summaries`, the moments of each one's training and then test rows, or else share out the threads.
     """
     stop = threading.Event()
-    if whole:
-        summaries = data.moments_of([rows for fold in folds for rows in fold])
+    if summaries:
         for train, _ in folds:
             part, test = data.masked(train, next(summaries)), next(summaries)
             yield _follow(part, True, paths, stop, lambda *fit, test=test: _errors_by_moments(test, *fit))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -121,8 +122,5 @@ class Regression:
                 ]
                 if member.all():
                     vars(self).setdefault("moments", merge_moments(atoms))
-                for bit in range(len(sets)):
-                    yield merge_moments([atom for atom, kind in zip(atoms, kinds, strict=True) if kind >> bit & 1])
-                return
-        for rows in sets:
-            yield moments(self.by_rows, self.y, self.weights, rows, FLOAT64)
+                return (merge_moments(list(compress(atoms, kinds >> bit & 1))) for bit in range(len(sets)))
+        return (moments(self.by_rows, self.y, self.weights, rows, FLOAT64) for rows in sets)

@@ -92,10 +92,11 @@ class _DescentCV(DescentRegressor):
         whole = wants_products(data, self.precompute, self.alphas if counted else np.size(self.alphas))
         errors, certificates = [], []
         with num_threads(threads_for_jobs(self.n_jobs)), single_blas_thread():
-            largest = Descent(source_of(data, 0, False), penalty, positive).largest_l1()
+            summaries = data.moments_of([rows for fold in folds for rows in fold]) if whole else None
+            largest = Descent(source_of(data, 0, whole), penalty, positive).largest_l1()
             alphas = np.array([alpha_grid(self.alphas, self.eps, ratio, largest) for ratio in ratios])
             l1, l2 = alphas * ratios[:, None], alphas * (1 - ratios[:, None])
-            results = fold_errors(data, folds, Paths(l1, l2, penalty, positive, self.tol, self.max_iter), whole)
+            results = fold_errors(data, folds, Paths(l1, l2, penalty, positive, self.tol, self.max_iter), summaries)
             with contextlib.closing(results), progress(self.verbose, "Paths", len(folds), "folds") as report:
                 for error, proofs in results:
                     errors.append(error)

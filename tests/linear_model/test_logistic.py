@@ -83,6 +83,13 @@ def test_separable_classes_stay_finite(classes):
     assert np.isfinite(model.predict_log_proba(X * 1e3)).all()
 
 
+def test_a_badly_conditioned_multinomial_fit_converges(rng):
+    X = rng.normal(size=(300, 60))[rng.integers(300, size=300)]
+    y = np.argsort(np.argsort(X @ rng.normal(size=60))) // 50
+    model = LogisticRegression(C=1e8, fit_intercept=False).fit(X, y)
+    assert np.abs(gradient(model, X, y, np.ones(300))).max() < 1e-5
+
+
 def test_running_out_of_steps_warns_and_a_warm_start_goes_on(rng):
     X, y = problem(rng, 200, 5, 3)
     with pytest.warns(ConvergenceWarning, match="decrement is"):
