@@ -3,13 +3,12 @@
 Z and y are the data centred and scaled by the roots of the weights, which are made to sum to 1.
 """
 
-from functools import cached_property
-
 import numpy as np
 
 from fastla._checks import FLOAT64
 from fastla._solvers.conjugate_gradient import inner
 from fastla._solvers.design import Design, center_far_columns
+from fastla._solvers.lazy import lazy
 from fastla._solvers.products import multiply
 from fastla._solvers.regression import Regression
 from fastla.kernels.sparse import Csr, to_csr
@@ -78,7 +77,7 @@ class Columns:
         self.total, (self.shift, self.squares) = inner(self.y, self.y), data.columns
         self.dense, self.sparse = np.empty((0, 0 if data.sparse else padded(self.n))), _NO_SPARSE
 
-    @cached_property
+    @lazy
     def start(self) -> np.ndarray:
         return self.slope(self.y)
 

@@ -1,12 +1,12 @@
 """The rows' Gram matrix K = Z Z' of wide data, where Z is X centred and scaled by the roots of the weights."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 from scipy import linalg
 
 from fastla._checks import FLOAT32, FLOAT64
+from fastla._solvers.lazy import lazy
 from fastla._solvers.moments import lapack_threads, require_memory, sparse_gram, triangle
 from fastla._solvers.products import gram_matrix
 from fastla._solvers.regression import Regression
@@ -35,7 +35,7 @@ class Dual:
             z = (x[:, span].toarray() if data.sparse else x[:, span])[self.rows] - data.columns[0][span]
             yield z if data.weights is None else np.multiply(z, self.root[:, None], out=z)
 
-    @cached_property
+    @lazy
     def gram(self) -> np.ndarray:
         if self.data.sparse:
             x = self.data.design.x[self.rows]
@@ -45,7 +45,7 @@ class Dual:
             return k + self.lift * np.outer(self.u, self.u)
         return self._dense_gram(FLOAT64)
 
-    @cached_property
+    @lazy
     def rough_gram(self) -> np.ndarray:
         """From float32 products, for a dense X."""
         return self._dense_gram(FLOAT32)

@@ -6,15 +6,15 @@ signs settle; or, where that matrix would cost more than it saves, on the column
 
 import contextlib
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from fastla._solvers.conjugate_gradient import inner
+from fastla._solvers.descent_sources import Columns, Products, SparseColumns, enlarged, padded
+from fastla._solvers.lazy import lazy
 from fastla._solvers.regression import Regression
 from fastla._solvers.roots import Root, cholesky_root, non_negative
-from fastla._solvers.descent_sources import Columns, Products, SparseColumns, enlarged, padded
 from fastla.kernels.active_set import SCRATCH_ROWS, ActiveSet
 from fastla.kernels.coordinates import COEF, PENALTY, ROWS, SLOPE, SQUARE, Terms, duality_gap
 from fastla.kernels.descent import gram_descent, residual_descent
@@ -205,7 +205,7 @@ class Descent:
         self._all[SLOPE], self._all[COEF, self.features], self._error[0] = slope, self.values, error
         self._table[SLOPE] = slope[self.features]
 
-    @cached_property
+    @lazy
     def _free_root(self) -> Root:
         root = cholesky_root(self.source.cross(self.features[: self._free], 0), 1e-13)
         assert root is not None

@@ -9,7 +9,7 @@ Each route gives way to the next when it cannot deliver the digits:
 """
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from fastla._checks import FLOAT32, FLOAT64, require_finite
 from fastla._solvers.conjugate_gradient import conjugate_gradient
 from fastla._solvers.design import MANY_TARGETS, exact_gradient
 from fastla._solvers.dual import Dual
+from fastla._solvers.lazy import lazy
 from fastla._solvers.moments import EPSILON, Factor, Moments, lapack_threads, moments, require_memory
 from fastla._solvers.regression import Regression
 from fastla._solvers.roots import Root, cholesky_root, column_norms, qr_root
@@ -123,11 +124,11 @@ class LeastSquares:
         self.data, self.counts, self.epsilon = data, counts, float(np.finfo(data.x.dtype).eps)
         self.goal = goal or (3e-8 if data.x.dtype == FLOAT32 else 1e-14)
 
-    @cached_property
+    @lazy
     def dual(self) -> Dual:
         return Dual(self.data)
 
-    @cached_property
+    @lazy
     def _rough_moments(self) -> Moments:
         return moments(self.data.x, self.data.y, self.data.weights, dtype=FLOAT32)
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastla._runtime.threads import get_num_threads, num_threads
+from fastla._solvers.descent_sources import product
 from fastla._solvers.design import linear_scores
 from fastla._solvers.elastic_net import Certificate, Descent, source_of
 from fastla._solvers.moments import Moments
 from fastla._solvers.regression import Regression
-from fastla._solvers.descent_sources import product
 
 _Fold = tuple[np.ndarray, np.ndarray]
 _Errors = tuple[np.ndarray, list[Certificate]]

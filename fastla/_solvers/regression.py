@@ -1,7 +1,6 @@
 """The data of a regression, with the summaries that its solvers share."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from fastla._checks import FLOAT64, as_floats, is_sparse, require_finite
 from fastla._solvers.design import Design, column_statistics
+from fastla._solvers.lazy import lazy
 from fastla._solvers.moments import Factor, Moments, householder_factor, merge_moments, moments
 from fastla._solvers.products import column_moments
 
@@ -41,36 +41,36 @@ class Regression:
     def tall(self) -> bool:
         return self.n_rows > self.n_features
 
-    @cached_property
+    @lazy
     def by_rows(self) -> Any:
         return self.x.tocsr() if self.sparse else self.x
 
-    @cached_property
+    @lazy
     def by_columns(self) -> Any:
         return self.x.tocsc() if self.sparse else self.x
 
-    @cached_property
+    @lazy
     def moments(self) -> Moments:
         return moments(self.by_rows, self.y, self.weights, dtype=FLOAT64)
 
-    @cached_property
+    @lazy
     def factor(self) -> Factor:
         return householder_factor(self.by_rows, self.y, self.weights)
 
-    @cached_property
+    @lazy
     def columns(self) -> tuple[np.ndarray, np.ndarray]:
         """The shift of each column of X, which is its mean if there is an intercept, and its mean square about that."""
         return column_statistics(self.x, self.weights, self.intercept)
 
-    @cached_property
+    @lazy
     def design(self) -> Design:
         return Design(self.by_rows, *self.columns)
 
-    @cached_property
+    @lazy
     def y_shift(self) -> np.ndarray:
         return np.add(*column_moments(self.y, self.weights)[:2]) if self.intercept else np.zeros(self.y.shape[1])
 
-    @cached_property
+    @lazy
     def targets(self) -> np.ndarray:
         """Y less its shift, a row a target."""
         return np.ascontiguousarray((self.y - self.y_shift).T)

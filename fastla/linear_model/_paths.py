@@ -11,11 +11,11 @@ from sklearn.utils._param_validation import Interval, StrOptions, validate_param
 
 from fastla._checks import FLOAT64, as_floats, as_matrix, as_sparse, as_weights, is_sparse, require_finite
 from fastla._runtime.blas import single_blas_thread
+from fastla._solvers.descent_sources import Columns, Products
 from fastla._solvers.elastic_net import Certificate, Descent, prefers_products, source_of
 from fastla._solvers.moments import require_memory
 from fastla._solvers.progress import progress
 from fastla._solvers.regression import Regression, as_targets
-from fastla._solvers.descent_sources import Columns, Products
 from fastla.linear_model._base import as_penalties
 
 DESCENT_CONSTRAINTS: dict[str, list[Any]] = {
@@ -154,17 +154,17 @@ def enet_path(
     """
     x = as_sparse(X, "X", "csc" if X.format == "csc" else "csr") if is_sparse(X) else as_matrix(X, "X")
     n, p = x.shape
-    if np.ndim(y) != 1:
-        raise ValueError(f"y must be a vector, as there is no multi-task penalty here; got shape {np.shape(y)}.")
     data = Regression(x, as_targets(y, n, "y"), as_weights(sample_weight, n), False)
+    if data.y.shape[1] > 1:
+        raise ValueError(f"y must be one target, as there is no multi-task penalty here; got shape {data.y.shape}.")
     penalty, count = penalty_weights_of(penalty_weights, p), alphas if isinstance(alphas, Integral) else np.size(alphas)
     require_memory(p * int(count), f"A path of {count} alphas")
     with single_blas_thread(), progress(verbose, "Path", int(count), "alphas") as report:
-        source = source_for(data, 0, precompute, int(count), None if Xy is None else as_vector(Xy, p, "Xy"))
+        source = source_for(data, 0, precompute, int(count), None if Xy is None else as_vector(np.ravel(Xy), p, "Xy"))
         descent = Descent(source, penalty, bool(positive))
         alphas = alpha_grid(alphas, eps, l1_ratio, descent.largest_l1())
         if coef_init is not None:
-            descent = Descent(source, penalty, bool(positive), as_vector(coef_init, p, "coef_init"))
+            descent = Descent(source, penalty, bool(positive), as_vector(np.ravel(coef_init), p, "coef_init"))
         coefs, certificates = np.zeros((p, len(alphas)), x.dtype), []
         for i, (values, proof) in enumerate(descent.path(alphas * l1_ratio, alphas * (1 - l1_ratio), tol, max_iter)):
             certificates.append(proof)
@@ -172,7 +172,9 @@ def enet_path(
             report(i + 1, features=len(descent.features))
     warn_if_unconverged(certificates, 3)
     gaps, _, epochs = zip(*certificates, strict=True)
-    return (alphas, coefs, np.array(gaps), list(epochs))[: 4 if return_n_iter else 3]
+    return (alphas, coefs[None] if np.ndim(y) == 2 else coefs, np.array(gaps), list(epochs))[
+        : 4 if return_n_iter else 3
+    ]
 
 
 def lasso_path(X: Any, y: Any, **params: Any) -> tuple[Any, ...]:

@@ -160,10 +160,8 @@ def test_each_fold_is_fitted_as_if_alone(rng, shape, store, cv):
     model = LassoCV(alphas=alphas, cv=cv, tol=1e-12).fit(store(X), y, w)
     for errors, (train, test) in zip(model.mse_path_.T, cv.split(X), strict=True):
         fits = [Lasso(alpha, tol=1e-12).fit(X[train], y[train], w[train]) for alpha in alphas]
-        if len(y) - 1 not in train:
-            assert_allclose(
-                errors, [np.average((f.predict(X[test]) - y[test]) ** 2, weights=w[test]) for f in fits], 1e-5
-            )
+        expected = [np.average((f.predict(X[test]) - y[test]) ** 2, weights=w[test]) for f in fits]
+        assert_allclose(errors, expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("shape", [(90, 6), (40, 60)])

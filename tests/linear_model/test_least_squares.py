@@ -12,6 +12,7 @@ from scipy import optimize, sparse
 from sklearn import linear_model as reference
 from sklearn.exceptions import ConvergenceWarning
 
+from fastla import linear_model
 from fastla.linear_model import LinearRegression, Ridge
 
 
@@ -239,8 +240,6 @@ def test_a_bad_chunk_leaves_the_stream_intact(rng):
 @pytest.mark.process
 @pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "RidgeCV", "Lasso", "LassoCV", "LogisticRegression"])
 def test_a_tall_fit_makes_no_copy(rng, name):
-    from fastla import linear_model
-
     X, y, model = rng.random((60_000, 200)), rng.integers(2, size=60_000), getattr(linear_model, name)()
     model.fit(X[:3000], y[:3000])
     tracemalloc.start()

@@ -44,6 +44,7 @@ def test_storage_changes_nothing(rng, model, shape):
 @pytest.mark.parametrize(
     ("shape", "store"), [((5000, 60), np.asarray), ((150, 1300), np.asfortranarray), ((3000, 280), sparse.csr_array)]
 )
+@pytest.mark.process
 def test_threads_change_no_bit(rng, model, shape, store):
     X, y = problem(rng, *shape)
     fits = []
