@@ -159,7 +159,7 @@ class Design:
         else:
             cut = self._cut(mode)
             chunks = -(-n // cut[0])
-        sums = np.zeros((chunks * k, 2 if mode == FORWARD else 2 + p + _LANES))
+        sums = np.zeros((chunks * k, 2 if mode == FORWARD else 2 + p + max(_LANES, 4)))
         coef, constant, y = (np.ascontiguousarray(part, FLOAT64) for part in (coef, constant, y))
         job = Pass(mode, coef, constant, y, _NO_VECTOR if w is None else w, w is not None, out, sums)
         if self.sparse:

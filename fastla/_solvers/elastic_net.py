@@ -23,7 +23,7 @@ from fastla.kernels.updates import PAD
 _LARGEST_GRAM = 4000  # features in a working set whose Gram matrix is kept
 _FIRST_SET = 48
 _STRIDE, _REACH = 8, 0.65  # the most penalties that one pass checks, and the least ratio of the last to the one before
-_MARGIN = 0.9  # the share of l1 that an extrapolated slope must reach for its feature to be admitted
+_MARGIN = 0.92  # the share of l1 that an extrapolated slope must reach for its feature to be admitted
 _ANDERSON_ITERATES = 5
 _ROUND_COST = 600_000  # epochs cheaper than this are repeated between two iterates
 _PATIENCE = 250  # epochs on columns, after which a Gram matrix is used if it fits
@@ -117,7 +117,7 @@ class Descent:
             return []
         for pair in zip(l1, l2, strict=True):
             terms, tolerance = self._begin(*pair, tol)
-            epochs = self._on_gram(terms, 0.3 * tolerance, max_iter)[0]
+            epochs = self._on_gram(terms, 0.9 * tolerance, max_iter)[0]
             runs.append((self.values.copy(), terms, epochs))
         fits, (slopes, errors) = [], source.scan_many(np.array([run[0] for run in runs]))
         for (values, terms, epochs), slope, error in zip(runs, slopes, errors, strict=True):

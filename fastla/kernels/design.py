@@ -51,7 +51,7 @@ class Pass(NamedTuple):
     w: Ptr
     weighted: bool
     out: Mat
-    sums: Mat  # zeroed, a row for each chunk and target: the loss, the sum of r, the gradient, a vector of slack
+    sums: Mat  # zeroed, a row for each chunk and target: the loss, the sum of r, the gradient, then slack
 
 
 @njit(inline=True)
@@ -104,7 +104,7 @@ def _edge(row: Ptr, stride: int, used: int, like: Ptr) -> Vec:
 
 @njit
 def _dots(m: Mat, shift: Ptr, turned: bool, v: Ptr, out: Ptr) -> None:
-    """``out += (m - shift) v``. The shift is one a column, or if `turned` one a row."""
+    """``out += (m - shift) v``. The shift is one a column, or if `turned` one a row. `out` needs 3 of slack."""
     step = lanes(v)
     whole = m.cols - m.cols % step if m.cs == 1 else 0
     for i in range(0, m.rows, 4):
