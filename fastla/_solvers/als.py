@@ -1,0 +1,259 @@
+"""Alternating least squares for ratings and implicit feedback; `kernels.als` states a row's problem.
+
+Biases are two more columns of the factors: a user is (p, b, 1) and an item (q, 1, b), so a prediction is one dot
+product and the row solvers only have to leave the constant alone.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastla._runtime.blas import single_blas_thread
+from fastla._runtime.machine import LINE_BYTES, VECTOR_BYTES
+from fastla._runtime.team import launch, threads_for
+from fastla._solvers.feature_map import FeatureMap
+from fastla._solvers.products import gram_matrix, multiply
+from fastla.kernels import als as kernel
+from fastla.kernels.als import IMPLICIT, UNWEIGHTED, WEIGHTED, Entries, Terms
+from fastla.kernels.regroup import regroup
+
+USERS, ITEMS = 0, 1
+_STEPS = 2  # conjugate gradients for each row in a sweep
+_ROW_COST = 16  # a row's overhead, in entries
+_TASK_COST = 2048  # entries
+_LAUNCH_CYCLES = 4e8  # for each thread
+_SMALL_PRODUCT = 1 << 24  # multiplications that take too little time to repay compiling
+_SAMPLE = 2048  # entries that estimate a typical y
+_SHRINK = 0.25  # what features explain of a factor keeps this much penalty, or the other side would overfit along it
+
+
+class Settings(NamedTuple):
+    n_factors: int
+    regularization: float
+    bias_regularization: float | None = None  # None for no biases
+    scale_by_count: bool = False
+    nonnegative: bool = False
+    exact: bool = False
+    feature_regularization: float = 1.0
+
+    @property
+    def columns(self) -> int:
+        return self.n_factors + 2 * (self.bias_regularization is not None)
+
+
+class Factors(NamedTuple):
+    """One side of a model."""
+
+    rows: np.ndarray  # padded, with the bias and the constant
+    coef: np.ndarray | None  # `FeatureMap.table`, with the bias in the last column
+    feature_mean: np.ndarray | None
+
+
+def group(
+    keys: np.ndarray, count: int, labels: np.ndarray, values: np.ndarray, weights: np.ndarray | None, implicit: bool
+) -> Entries:
+    """Entries by key, in their given order within each of `count` keys. Keys and labels are int32."""
+    threads = min(threads_for(10 * len(keys)), 1 + len(keys) // (4 * count))
+    cuts, indptr = np.arange(threads + 1) * len(keys) // threads, np.empty(count + 1, np.int64)
+    indices = np.empty_like(labels)
+
+    def moved(source: np.ndarray) -> np.ndarray:
+        target, counts = np.empty_like(source), np.zeros((threads, count), np.int64)
+        launch(regroup, threads, keys, cuts, counts, indptr, labels, source, (indices, target))
+        return target
+
+    if weights is None:
+        return Entries(indptr, indices, moved(values), np.empty(0, values.dtype), IMPLICIT if implicit else UNWEIGHTED)
+    return Entries(indptr, indices, moved(values), moved(weights), WEIGHTED)
+
+
+def row_numbers(indptr: np.ndarray) -> np.ndarray:
+    """The row of each entry."""
+    return np.repeat(np.arange(len(indptr) - 1, dtype=np.int32), np.diff(indptr))
+
+
+def transposed(e: Entries, columns: int) -> Entries:
+    weights = e.weights if e.kind == WEIGHTED else None
+    return group(e.indices, columns, row_numbers(e.indptr), e.values, weights, e.kind == IMPLICIT)
+
+
+def paired_dots(x: np.ndarray, y: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """``x[rows[j]] . y[columns[j]]`` in float64, for valid int32 indices and contiguous rows."""
+    out = np.empty(len(rows))
+    launch(kernel.paired_dots, threads_for(len(out) * (20 + x.shape[1])), x, y, rows, columns, len(out), out)
+    return out
+
+
+def blank_rows(count: int, side: int, settings: Settings, dtype: Any) -> np.ndarray:
+    """Zero factors as the row solvers take them, starting on a cache line."""
+    size = np.dtype(dtype).itemsize
+    width = -(-settings.columns * size // VECTOR_BYTES) * VECTOR_BYTES // size
+    space = np.zeros(count * width + LINE_BYTES // size, dtype)
+    rows = space[-space.ctypes.data % LINE_BYTES // size :][: count * width].reshape(count, width)
+    if settings.bias_regularization is not None:
+        rows[:, settings.n_factors + 1 - side] = 1
+    return rows
+
+
+def gram(y: np.ndarray) -> np.ndarray:
+    """Y'Y in float64."""
+    if y.size * y.shape[1] < _SMALL_PRODUCT:
+        with single_blas_thread():
+            return (y.T @ y).astype(np.float64)
+    out = np.empty((y.shape[1],) * 2)
+    gram_matrix(y, out)
+    return out
+
+
+class Side:
+    """The users or the items: their entries, their factors, and the plan for solving them."""
+
+    def __init__(self, side: int, entries: Entries, settings: Settings, features: Any = None) -> None:
+        self.side, self.entries, self.settings = side, entries, settings
+        k, count, dtype = settings.n_factors, len(entries.indptr) - 1, entries.values.dtype
+        self.rows, self.spare = blank_rows(count, side, settings, dtype), None
+        self.active = entries.indptr[1:] > entries.indptr[:-1]
+        cost = entries.indptr + _ROW_COST * np.arange(count + 1)
+        self.cuts = np.append(np.unique(np.searchsorted(cost, np.arange(0, cost[-1], _TASK_COST))), count)
+        penalty, per_weight, free, zeros = np.zeros((4, self.rows.shape[1]), dtype)
+        (per_weight if settings.scale_by_count else penalty)[:k], free[:k] = settings.regularization, 1
+        if settings.bias_regularization is not None:
+            penalty[k + side], free[k + side] = settings.bias_regularization, 1
+        self.terms = Terms(penalty, per_weight, free, np.broadcast_to(zeros, self.rows.shape))
+        self.maps: list[tuple[FeatureMap, slice, float]] = []  # each with its columns and their penalty
+        if features is not None:
+            self._attach(features)
+
+    def _attach(self, features: Any) -> None:
+        settings, e, ones = self.settings, self.entries, self.active.astype(float)
+        k, ridge, weights = settings.n_factors, settings.feature_regularization, ones
+        if settings.scale_by_count:
+            weights = 1.0 * np.bincount(row_numbers(e.indptr), e.weights if e.kind == WEIGHTED else None, len(ones))
+        self.maps.append((FeatureMap(features, weights, ridge, _SHRINK, k), slice(k), settings.regularization))
+        if settings.bias_regularization is not None:
+            column = slice(k + self.side, k + self.side + 1)
+            self.maps.append((FeatureMap(features, ones, ridge, 0, 1), column, settings.bias_regularization))
+        self.use_prior(np.zeros_like(self.rows))
+
+    def use_prior(self, prior: np.ndarray) -> None:
+        self.terms = self.terms._replace(prior=prior)
+
+    def update_prior(self) -> float:
+        """Fit the feature maps to the factors, and return their penalty."""
+        total = 0.0
+        for feature_map, columns, strength in self.maps:
+            self.terms.prior[:, columns], penalty = feature_map.update(self.rows[:, columns])
+            total += strength * penalty
+        return total
+
+    def rotate(self, basis: np.ndarray) -> None:
+        """Multiply the factors by an orthogonal matrix that has the padded width."""
+        spare = self.spare
+        if spare is None:
+            spare = blank_rows(len(self.rows), self.side, self.settings, basis.dtype)
+        (np.matmul if self.rows.size * len(basis) < _SMALL_PRODUCT else multiply)(self.rows, basis, spare)
+        self.rows, self.spare = spare, self.rows
+        for feature_map, columns, _ in self.maps[:1]:
+            feature_map.rotate(basis[columns, columns])
+
+    def solve_exactly(self, y: np.ndarray, dense: np.ndarray | None = None) -> np.ndarray:
+        """Solve every row against `y`, whose Gram matrix may be given; return the objective and its penalty."""
+        n, width = self.settings.columns, y.shape[1]
+        if dense is None:
+            dense = gram(y)[:n, :n] if self.entries.kind == IMPLICIT else np.zeros((n, n))
+        bound = self.settings.n_factors * self.settings.nonnegative
+        return self._run(kernel.solve_exactly, y, dense, bound, 30 + n * n / 4, kernel.exact_workspace_size(width), float)
+
+    def solve_by_gradients(self, other: "Side") -> np.ndarray:
+        """Like `solve_exactly`, by a few steps from the present factors.
+
+        Both sides first turn into the eigenbasis of Y'Y, which changes neither a prediction nor the penalty. There
+        the dense term of implicit feedback is diagonal, and a diagonal preconditioner is good.
+        """
+        k, e, width = self.settings.n_factors, self.entries, self.rows.shape[1]
+        sample = other.rows[e.indices[:: max(1, len(e.indices) // _SAMPLE)]]
+        typical = gram(sample) / len(sample)
+        basis, g = np.eye(width, dtype=sample.dtype), np.zeros((2, width), sample.dtype)
+        dense = gram(other.rows) if e.kind == IMPLICIT else typical
+        if not np.isfinite(dense).all():
+            return np.full(2, np.nan)
+        values, basis[:k, :k] = np.linalg.eigh(dense[:k, :k])
+        g[0, :k] = np.maximum(values, 0) * (e.kind == IMPLICIT)
+        g[1] = np.einsum("ij,ij->j", typical @ basis, basis)
+        g[1, :k] += 1e-3 * g[1, :k].mean()  # a direction that Y hardly has must not get a huge step
+        self.rotate(basis)
+        other.rotate(basis)
+        penalty = self.update_prior()
+        size = kernel.gradient_workspace_size(width)
+        return penalty + self._run(kernel.solve_by_gradients, other.rows, g, _STEPS, 10 + width, size, g.dtype)
+
+    def improve(self, other: "Side") -> np.ndarray:
+        """Half a sweep."""
+        if self.settings.exact:
+            return self.update_prior() + self.solve_exactly(other.rows)
+        return self.solve_by_gradients(other)
+
+    def _run(self, solver: Any, y: Any, g: Any, option: int, cycles: float, size: int, dtype: Any) -> np.ndarray:
+        """Launch `solver`, which takes about `cycles` an entry, on a share of the tasks at a time."""
+        threads = threads_for(cycles * (len(self.entries.indices) + _ROW_COST * len(self.rows)))
+        work, out = np.zeros((threads, size), dtype), np.empty((len(self.cuts) - 1, 2))
+        share = threads * math.ceil(_LAUNCH_CYCLES / (cycles * _TASK_COST))
+        for at in range(0, len(out), share):
+            problem = self.cuts[at:], self.entries, self.terms, self.rows, y, g
+            launch(solver, threads, *problem, option, out[at : at + share], work)
+        return out.sum(axis=0)
+
+    def result(self) -> Factors:
+        """The factors so far, where a row without entries is what its features predict."""
+        if not self.maps:
+            return Factors(self.rows, None, None)
+        self.update_prior()
+        rows, k = self.rows.copy(), self.settings.n_factors
+        for _, columns, _ in self.maps:
+            rows[~self.active, columns] = self.terms.prior[~self.active, columns]
+        if self.settings.nonnegative:
+            np.maximum(rows[:, :k], 0, out=rows[:, :k])
+        coef = np.hstack([feature_map.table() for feature_map, _, _ in self.maps])
+        first = self.maps[0][0]
+        for j, (feature_map, _, _) in enumerate(self.maps[1:], k):  # refer all columns to one mean
+            coef[-1, j] += (first.mean - feature_map.mean) @ coef[:-1, j]
+        return Factors(rows, coef, first.mean)
+
+
+def alternate(
+    entries: tuple[Entries, Entries],
+    features: tuple[Any, Any],
+    settings: Settings,
+    seed: int,
+    sweeps: int,
+    watch: Callable[[float, Callable[[], tuple[Factors, Factors]]], bool] = lambda loss, model: False,
+) -> tuple[Factors, Factors]:
+    """Fit both sides to `entries` by user and by item.
+
+    After each sweep ``watch(objective, model)`` says whether to stop; ``model()`` is valid until it returns.
+    """
+    with single_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
+        users, items = (Side(side, entries[side], settings, features[side]) for side in (USERS, ITEMS))
+        _start(items, seed)
+
+        def model() -> tuple[Factors, Factors]:
+            return users.result(), items.result()
+
+        for _ in range(sweeps):
+            loss = float(users.improve(items)[1] + items.improve(users)[0])
+            if not math.isfinite(loss):
+                raise ValueError(f"The fit overflowed {users.rows.dtype}: the values, weights or alpha are too large.")
+            if watch(max(loss, 0.0), model):
+                break
+        return model()
+
+
+def _start(items: Side, seed: int) -> None:
+    settings, k = items.settings, items.settings.n_factors
+    draws = np.random.default_rng(seed).random((np.count_nonzero(items.active), k), np.float32)
+    if items.entries.kind == IMPLICIT:
+        items.rows[items.active, :k] = draws * 0.01
+    else:
+        items.rows[items.active, :k] = (draws if settings.nonnegative else draws - 0.5) / math.sqrt(k)

@@ -1,0 +1,75 @@
+"""The linear map from side features to factors."""
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.linalg import LinearOperator, cg
+
+_DIRECT = 2000  # most features for which the normal equations are factorised
+_STEPS = 40  # most conjugate gradients in one update
+
+
+class FeatureMap:
+    """Ridge regression of changing targets T on fixed features F, with an intercept. For M = F W + a, it minimises
+
+        sum_i weight_i (|t_i - m_i|^2 + shrink |m_i|^2) + ridge * mean(weight) * |range * W|^2
+
+    where `range` is each feature's largest value less its smallest, so that units do not matter. A sparse F is centred
+    implicitly. Rows of weight 0 take no part, and the mean is over the others.
+    """
+
+    def __init__(self, features: Any, weights: np.ndarray, ridge: float, shrink: float, columns: int) -> None:
+        self.weights, self.shrink = weights, shrink
+        self.ridge = ridge * weights[weights > 0].mean()
+        self.mean = weights @ features / weights.sum()
+        seen = features[weights > 0]
+        spread = seen.max(axis=0) - seen.min(axis=0)
+        spread = spread.toarray() if sparse.issparse(spread) else spread
+        self.scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+        if sparse.issparse(features):
+            self.features, self.centre = features @ sparse.diags_array(self.scale), self.mean * self.scale
+        else:
+            self.features, self.centre = (features - self.mean) * self.scale, np.zeros_like(self.mean)
+        self.coef, self.offset = np.zeros((len(self.mean), columns)), np.zeros(columns)
+        self.factor = None
+        if len(self.mean) <= _DIRECT:
+            gram = self.features.T @ (sparse.diags_array(weights) @ self.features)
+            gram = (1 + shrink) * (gram - weights.sum() * np.outer(self.centre, self.centre))
+            self.factor = linalg.cho_factor(gram + self.ridge * np.eye(len(gram)))
+
+    def _forward(self, coef: np.ndarray) -> np.ndarray:
+        return self.features @ coef - self.centre @ coef
+
+    def _backward(self, targets: np.ndarray) -> np.ndarray:
+        weighted = self.weights[:, None] * targets
+        return self.features.T @ weighted - np.outer(self.centre, weighted.sum(axis=0))
+
+    def update(self, targets: np.ndarray) -> tuple[np.ndarray, float]:
+        """Fit `targets`; return M and the two penalties' sum."""
+        right = self._backward(targets)
+        if self.factor:
+            self.coef = linalg.cho_solve(self.factor, right, check_finite=False)
+        else:
+
+            def normal(flat: np.ndarray) -> np.ndarray:
+                product = self._backward(self._forward(flat.reshape(right.shape)))
+                return (1 + self.shrink) * product.ravel() + self.ridge * flat
+
+            diagonal = (1 + self.shrink) * (self.weights @ self.features**2) + self.ridge
+            scaling = sparse.diags_array(np.repeat(1 / diagonal, right.shape[1]))
+            operator = LinearOperator(scaling.shape, normal, dtype=float)
+            flat, _ = cg(operator, right.ravel(), self.coef.ravel(), rtol=1e-4, maxiter=_STEPS, M=scaling)
+            self.coef = flat.reshape(right.shape)
+        self.offset = self.weights @ targets / (self.weights.sum() * (1 + self.shrink))
+        fitted = self._forward(self.coef) + self.offset
+        size = self.weights @ np.einsum("ij,ij->i", fitted, fitted)
+        return fitted, float(self.shrink * size + self.ridge * np.vdot(self.coef, self.coef))
+
+    def rotate(self, basis: np.ndarray) -> None:
+        """Follow the targets into another basis, so that the next update starts near its answer."""
+        self.coef = self.coef @ basis
+
+    def table(self) -> np.ndarray:
+        """W in the features' own units, and under it M at the features' mean."""
+        return np.vstack([self.coef * self.scale[:, None], self.offset])
