@@ -1,0 +1,133 @@
+"""Plans for exact top-k searches in checked float32 or float64 matrices."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastla._runtime.machine import MR
+from fastla._runtime.team import launch, threads_for
+from fastla.kernels import top_k as kernel
+from fastla.kernels.simd.coarse import PER_WORD, cosine_error
+from fastla.kernels.top_k import COSINE, DOT, EUCLIDEAN, PAD, PANEL, Coarse, Search
+
+METRICS = {"cosine": COSINE, "dot": DOT, "euclidean": EUCLIDEAN}
+_FEW = 6  # up to this many queries do not repay rounding the corpus
+_SMALL = 300_000  # nor do this many cycles of work
+_SLAB_BYTES = 4 << 20  # rounded rows that all workers read, from the last level of cache
+_BATCH = 8192  # queries at a time
+_BATCH_BYTES = 32 << 20
+_SAMPLE = 32  # rows that give the centre
+_NOTHING = np.empty(0, np.int32)
+
+
+class Exclusions(NamedTuple):
+    """Query i leaves out the rows ``indices[starts[i]:stops[i]]``, which are sorted."""
+
+    starts: np.ndarray  # int64
+    stops: np.ndarray
+    indices: np.ndarray  # int32
+
+
+class NotFiniteError(ValueError):
+    """A query, a row of the corpus or a score is NaN or infinite."""
+
+
+def exclusions(queries: np.ndarray, rows: np.ndarray, count: int) -> Exclusions:
+    """From pairs of a query below `count` and a row below 2^31, in any order."""
+    keys = np.sort(queries.astype(np.int64) << 31 | rows.astype(np.int64))
+    bounds = np.searchsorted(keys, np.arange(count + 1) << 31)
+    return Exclusions(bounds[:-1], bounds[1:], (keys & (1 << 31) - 1).astype(np.int32))
+
+
+def search(
+    queries: np.ndarray, corpus: np.ndarray, k: int, metric: int, exclude: Exclusions | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each query's best `k` scores in float64, with distances negated, and their rows; padded with -inf and -1."""
+    m, kept = len(queries), min(k, len(corpus))
+    if exclude is None:
+        none = np.zeros(m, np.int64)
+        exclude = Exclusions(none, none, _NOTHING)
+    batch = max(16 * PANEL, min(_BATCH, _BATCH_BYTES // (8 * corpus.shape[1] + 16 * kept)))
+    if 0 < m <= batch and kept == k:
+        return _search(queries, corpus, k, metric, exclude)
+    scores, indices = _heaps(m, k)
+    for at in range(0, m if kept else 0, batch):
+        rows = slice(at, at + batch)
+        part = Exclusions(exclude.starts[rows], exclude.stops[rows], exclude.indices)
+        scores[rows, :kept], indices[rows, :kept] = _search(queries[rows], corpus, kept, metric, part)
+    return scores, indices
+
+
+def smallest(values: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `k` smallest finite values in each row, in order, and their columns."""
+    scores, indices = _heaps(len(values), k)
+    threads = threads_for(values.size + 200 * scores.size)
+    launch(kernel.select, threads, values, -1.0, scores, indices)
+    launch(kernel.sort_heaps, threads, scores, indices, len(values))
+    return -scores, indices
+
+
+def _heaps(count: int, k: int) -> tuple[np.ndarray, np.ndarray]:
+    scores, indices = np.empty((count, k)), np.empty((count, k), np.int64)
+    scores.fill(-math.inf)
+    indices.fill(-1)
+    return scores, indices
+
+
+def _widened(x: np.ndarray, metric: int, zeros: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    rows, lengths = np.empty((len(x), len(zeros))), np.empty(len(x))
+    launch(kernel.widen, threads_for(2 * rows.size), x, metric == COSINE, zeros, rows, lengths)
+    if not math.isfinite(lengths[0] if len(x) == 1 else lengths.max()):
+        raise NotFiniteError
+    return rows, lengths
+
+
+def _search(
+    queries: np.ndarray, corpus: np.ndarray, k: int, metric: int, exclude: Exclusions
+) -> tuple[np.ndarray, np.ndarray]:
+    m, (n, d) = len(queries), corpus.shape
+    zeros = np.zeros(-(-d // PAD) * PAD)
+    singly = m * n * (4 + d * corpus.itemsize / 24)
+    few = m <= _FEW or singly < _SMALL
+    threads = threads_for((singly if few else n * (m + 64) * (d + 8) / 32) + m * k * 300)
+    # Each part fills heaps of its own, so there are only as many as the threads need.
+    tasks = m if few else -(-m // PANEL)
+    parts = 1 if tasks >= 8 * threads else max(1, min(threads // math.gcd(threads, tasks), n // (8 * k)))
+    scores, indices = _heaps(parts * m, k)
+    work, failed = np.empty((threads, len(zeros) + 16)), np.zeros(1, np.int64)
+    s = Search(metric, *_widened(queries, metric, zeros), *exclude, scores, indices, zeros, work, failed)
+    if few:
+        eps = 2.0**-23 if corpus.itemsize == 4 else 2.0**-51
+        launch(kernel.scan, threads, s, corpus, parts, np.empty(work.shape, corpus.dtype), eps)
+    else:
+        _screen(s, queries, corpus, parts, threads)
+    if failed[0]:
+        raise NotFiniteError
+    launch(kernel.sort_heaps, threads_for(50 * scores.size), scores, indices, m)
+    return (scores, indices) if parts == 1 else (scores[:m].copy(), indices[:m].copy())
+
+
+def _screen(s: Search, queries: np.ndarray, corpus: np.ndarray, parts: int, threads: int) -> None:
+    (n, d), width = corpus.shape, len(s.zeros) // PER_WORD
+    # The error of a rounded row grows with its length, so rows are measured from the middle of a sample.
+    sample = np.sort(_widened(corpus[:: -(-n // _SAMPLE)], s.metric, s.zeros)[0], axis=0)
+    middle = sample[len(sample) // 4 : len(sample) - len(sample) // 4]
+    with np.errstate(all="ignore"):
+        centre = (middle / len(middle)).sum(axis=0)
+        unit = float((middle[-1] - middle[0]).max() or (sample[-1] - sample[0]).max() or 1)
+        centre = np.append(centre, np.abs(centre).sum())
+
+    def room(rows: int) -> Coarse:
+        return Coarse(np.zeros((rows, width), np.float32), np.zeros((rows, 4), np.float32), centre, unit, cosine_error(d))
+
+    slab, depth = min(n, max(256, _SLAB_BYTES // (4 * width + 16))), -(-d // PER_WORD)
+    rounded, rows = room(len(queries)), room(slab + MR)
+    panels = np.zeros((threads, (depth + 2) * PANEL), np.float32)
+    launch(kernel.round_rows, threads, s, queries, s.metric != DOT, rounded)
+    for start in range(0, n, slab):
+        part = corpus[start : start + slab]
+        launch(kernel.round_rows, threads, s, part, True, rows)
+        if s.failed[0]:
+            return
+        launch(kernel.screen, threads, s, corpus, (start, len(part), parts, depth), rounded, rows, panels)
