@@ -5,7 +5,7 @@ product and the row solvers only have to leave the constant alone.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ _TASK_COST = 2048  # entries
 _LAUNCH_CYCLES = 4e8  # for each thread
 _SMALL_PRODUCT = 1 << 24  # multiplications that take too little time to repay compiling
 _SAMPLE = 2048  # entries that estimate a typical y
-_SHRINK = 0.25  # what features explain of a factor keeps this much penalty, or the other side would overfit along it
+_SHRINK = 0.1  # what features explain of a factor keeps this much penalty, or the other side would overfit along it
 
 
 class Settings(NamedTuple):
@@ -47,8 +47,8 @@ class Factors(NamedTuple):
     """One side of a model."""
 
     rows: np.ndarray  # padded, with the bias and the constant
-    coef: np.ndarray | None  # `FeatureMap.table`, with the bias in the last column
-    feature_mean: np.ndarray | None
+    coef: np.ndarray  # `FeatureMap.table`, with the bias in the last column; no rows without features
+    feature_mean: np.ndarray
 
 
 def group(
@@ -208,7 +208,7 @@ class Side:
     def result(self) -> Factors:
         """The factors so far, where a row without entries is what its features predict."""
         if not self.maps:
-            return Factors(self.rows, None, None)
+            return Factors(self.rows, np.empty((0, min(self.settings.columns, self.settings.n_factors + 1))), np.empty(0))
         self.update_prior()
         rows, k = self.rows.copy(), self.settings.n_factors
         for _, columns, _ in self.maps:
@@ -224,11 +224,11 @@ class Side:
 
 def alternate(
     entries: tuple[Entries, Entries],
-    features: tuple[Any, Any],
+    features: Sequence[Any],
     settings: Settings,
     seed: int,
     sweeps: int,
-    watch: Callable[[float, Callable[[], tuple[Factors, Factors]]], bool] = lambda loss, model: False,
+    watch: Callable[[float, Callable[[], tuple[Factors, Factors]]], bool] | None = None,
 ) -> tuple[Factors, Factors]:
     """Fit both sides to `entries` by user and by item.
 
@@ -245,9 +245,24 @@ def alternate(
             loss = float(users.improve(items)[1] + items.improve(users)[0])
             if not math.isfinite(loss):
                 raise ValueError(f"The fit overflowed {users.rows.dtype}: the values, weights or alpha are too large.")
-            if watch(max(loss, 0.0), model):
+            if watch and watch(max(loss, 0.0), model):
                 break
         return model()
+
+
+def fold_in(
+    side: int, entries: Entries, settings: Settings, other: np.ndarray, used: np.ndarray, prior: np.ndarray
+) -> np.ndarray:
+    """Solve new rows exactly, without padding. The columns of `entries` are the rows `used` of the unpadded `other`."""
+    new, n = Side(side, entries, settings), settings.columns
+    y = blank_rows(len(used), 1 - side, settings, other.dtype)
+    y[:, :n], new.rows[:] = other[used], prior
+    if settings.nonnegative:
+        np.maximum(prior[:, : settings.n_factors], 0, out=new.rows[:, : settings.n_factors])
+    new.use_prior(prior)
+    with np.errstate(all="ignore"):
+        new.solve_exactly(y, gram(other) if entries.kind == IMPLICIT else None)
+    return np.ascontiguousarray(new.rows[:, :n])
 
 
 def _start(items: Side, seed: int) -> None:

@@ -1,0 +1,282 @@
+"""Fitting, fold-in and storage, which the two recommenders share."""
+
+import os
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, Options, StrOptions
+
+from fastla._solvers.als import ITEMS, USERS, Factors, Settings, alternate, blank_rows, fold_in, row_numbers
+from fastla._solvers.progress import progress
+from fastla._solvers.top_k import exclusions
+from fastla.recommend import _files
+from fastla.recommend._data import SIDES, Features, Interactions, align, arrange, read_features, read_interactions, with_ids
+from fastla.recommend._ids import as_ids, find, is_range, union
+from fastla.recommend._serving import Ranking, Served
+
+_EXACT_FACTORS = 6  # up to this rank an exact solve is about as quick as a few gradients
+
+
+class Recommender(Served):
+    _implicit: ClassVar[bool]
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "n_factors": [Interval(Integral, 1, 4096, closed="both")],
+        "regularization": [Interval(Real, 0, None, closed="left")],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "random_state": ["random_state"],
+        "feature_regularization": [Interval(Real, 0, None, closed="neither")],
+        "n_iter_no_change": [Interval(Integral, 1, None, closed="left")],
+        "solver": [StrOptions({"auto", "cg", "cholesky"})],
+        "dtype": [Options(type, {np.float32, np.float64}), StrOptions({"float32", "float64"}), np.dtype],
+        "verbose": ["verbose"],
+    }
+    _maps: tuple[np.ndarray, np.ndarray]  # each side's `FeatureMap.table`, with no rows if it has no features
+    _feature_means: tuple[np.ndarray, np.ndarray]
+
+    def _values(self, data: Interactions, unit: float, dtype: np.dtype) -> np.ndarray:
+        """The values as the row solvers take them."""
+        raise NotImplementedError
+
+    def _plan(self, data: Interactions, settings: Settings, trial: Any, held: Any) -> tuple[Settings, float]:
+        """Put what `_values` needs in `_model`; return the full settings, and the unit of the ratings.
+
+        ``trial(data, settings, unit, sweeps)`` makes the estimator a model of part of the data.
+        """
+        raise NotImplementedError
+
+    def _validate(self, held: Interactions) -> float:
+        """The figure for early stopping: a loss, or for implicit data a gain."""
+        raise NotImplementedError
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, given: tuple[Any, Any], validation: Any) -> Self:
+        dtype = np.dtype(self.dtype)
+        if dtype not in (np.float32, np.float64):
+            raise ValueError(f"dtype must be float32 or float64; got {dtype}.")
+        data = read_interactions(X, y, sample_weight, self._implicit)
+        if not len(data.values):
+            raise ValueError("X has no observed entries.")
+        columns = list(getattr(X, "columns", [])) if y is not None else []
+        columns = columns if all(isinstance(column, str) for column in columns) else []
+        found = [
+            None if table is None else read_features(table, ids, column, f"{side}_features", y is None)
+            for table, ids, column, side in zip(given, data.ids, columns or [None] * 2, SIDES, strict=True)
+        ]
+        data = data.among((with_ids(data.ids[USERS], found[USERS]), with_ids(data.ids[ITEMS], found[ITEMS])))
+        features = [None if f is None else align(f, ids) for f, ids in zip(found, data.ids, strict=True)]
+        self.user_ids_, self.item_ids_ = data.ids
+        self._model = {"mean": 0.0, "id_columns": columns, "feature_names": [f and f.names for f in found]}
+        self._popularity = np.empty(0, dtype)
+        self._tables = self._popularity, self._popularity
+        held = None if validation is None else self._read_validation(validation)
+        seed = int(check_random_state(self.random_state).randint(np.iinfo(np.int32).max))
+        exact = self.solver == "cholesky" or (self.solver == "auto" and self.n_factors <= _EXACT_FACTORS)
+        settings = Settings(int(self.n_factors), 0.0, exact=exact, feature_regularization=self.feature_regularization)
+
+        def trial(part: Interactions, settings: Settings, unit: float, sweeps: int, watch: Any = None) -> None:
+            entries = arrange(part, self._values(part, unit, dtype), self._implicit)
+            self._seen = entries[USERS].indptr, entries[USERS].indices
+            if self._implicit:
+                liked = entries[USERS].indices[entries[USERS].values > 0]
+                self._popularity = (np.bincount(liked, minlength=len(data.ids[ITEMS]) + 1) / len(data.ids[USERS])).astype(dtype)
+            scaled = settings._replace(regularization=settings.regularization / unit)
+            self._adopt(alternate(entries, features, scaled, seed, sweeps, watch), settings, unit)
+
+        settings, unit = self._plan(data, settings, trial, held)
+        self._sweep(lambda watch: trial(data, settings, unit, self.max_iter, watch), settings, unit, held)
+        self._seen = self._seen[0], self._seen[1].copy()  # they may be the caller's
+        return self
+
+    def _read_validation(self, validation: Any) -> Interactions:
+        X, y = validation if isinstance(validation, tuple) and len(validation) == 2 else (validation, None)
+        held = read_interactions(self._ordered(X), y, None, self._implicit, "validation")
+        if not len(held.values):
+            raise ValueError("validation has no observed entries.")
+        return held
+
+    def _sweep(self, run: Callable[..., None], settings: Settings, unit: float, held: Interactions | None) -> None:
+        """Call ``run(watch)``, record its progress, and keep the sweep that is best on `held`."""
+        losses: list[float] = []
+        figures: list[float] = []
+        best: dict[str, Any] = {}
+        with progress(self.verbose, type(self).__name__, self.max_iter, "sweeps") as report:
+
+            def watch(loss: float, model: Callable[[], tuple[Factors, Factors]]) -> bool:
+                losses.append(loss * unit * unit)
+                if held is None:
+                    report(len(losses), loss=losses[-1])
+                    return False
+                self._adopt(model(), settings, unit)
+                figures.append(self._validate(held))
+                report(len(losses), loss=losses[-1], validation=figures[-1])
+                since = len(figures) - 1 - int((np.argmax if self._implicit else np.argmin)(figures))
+                if since == 0:
+                    best.update(vars(self))
+                return since >= self.n_iter_no_change
+
+            run(watch)
+        vars(self).update(best)
+        self.loss_history_, self.validation_history_, self.n_iter_ = np.array(losses), np.array(figures), len(losses)
+
+    def _adopt(self, sides: tuple[Factors, Factors], settings: Settings, unit: float) -> None:
+        """Take on factors that were fitted to ratings in this `unit`."""
+        k, tables, maps = settings.n_factors, [], []
+        self._model = self._model | {"settings": settings._asdict()}
+        for side, (rows, coef, _) in enumerate(sides):
+            scale = np.where(np.arange(settings.columns) < k, unit**0.5, 1)
+            scale[k + side : k + side + 1] = unit
+            table = np.empty((len(rows) + 1, settings.columns), rows.dtype)
+            maps.append(coef * np.append(scale[:k], unit)[: coef.shape[1]])
+            with np.errstate(over="ignore", invalid="ignore"):
+                np.multiply(rows[:, : settings.columns], scale.astype(rows.dtype), out=table[:-1])
+            # An unknown id has average features, except that for implicit feedback popularity stands in.
+            table[-1] = _prior(side, settings, maps[-1][-1:] * (not self._implicit), 1, rows.dtype)[0, : len(scale)]
+            tables.append(table)
+        self._tables, self._maps = (tables[0], tables[1]), (maps[0], maps[1])
+        self._feature_means = sides[0].feature_mean, sides[1].feature_mean
+
+    def fold_in_users(self, X: Any = None, y: Any = None, *, sample_weight: Any = None, user_features: Any = None) -> Self:
+        """Add users to the model, or replace them, without changing any other factor.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            Each user's whole history, as in `fit`. Items that the model does not know are ignored. The rows of a
+            matrix become the ids after the last; its columns are `item_ids_`. X may be None if there are features.
+        user_features : optional
+            As in `fit`, which must have had them too. Beside a matrix, or for ids that follow the last, they need
+            no ids.
+
+        Returns
+        -------
+        self
+        """
+        return self._fold_in(USERS, X, y, sample_weight, user_features)
+
+    def fold_in_items(self, X: Any = None, y: Any = None, *, sample_weight: Any = None, item_features: Any = None) -> Self:
+        """Like `fold_in_users`, for items. A matrix has a row for each of `user_ids_` and a column for each new item."""
+        return self._fold_in(ITEMS, X, y, sample_weight, item_features)
+
+    def recommend_for_history(
+        self, items: Any, y: Any = 1, n: int = 10, *, features: Any = None, candidates: Any = None, exclude: Any = None
+    ) -> Ranking:
+        """Like `recommend` for one user who is not in the model, and is not added to it.
+
+        Parameters
+        ----------
+        items : sequence of ids
+        y : number or sequence
+            The user's ratings or counts for `items`.
+        n, candidates, exclude
+            As in `recommend`.
+        features : array-like of shape (n_user_features,), optional
+        """
+        ids = as_ids(items, "items")
+        pairs = np.column_stack([np.zeros(len(ids), object), ids.astype(object)])
+        data = read_interactions(pairs, y, None, self._implicit)
+        data = data.among((np.zeros(1, np.int64), self._ids[ITEMS]))
+        data = data.take(data.codes[ITEMS] >= 0)
+        if features is not None:
+            row = features if len(np.shape(features)) == 2 else np.reshape(features, (1, -1))
+            features = read_features(([0], row), data.ids[USERS], None, "features")
+        row = self._solve(USERS, data, features)
+        seen = exclusions(*data.codes, 1)
+        return self._labelled(*self._rank(row, n, seen, candidates, exclude), True)
+
+    def _read_newcomers(self, side: int, X: Any, y: Any, weights: Any, table: Any) -> tuple[Interactions, Features | None]:
+        """Observations whose ids on `side` are the newcomers', and on the other side the model's."""
+        known, name, none = self._ids, f"{SIDES[side]}_features", np.empty(0, np.int32)
+        if X is None and table is None:
+            raise ValueError(f"Pass X, {name} or both.")
+        data = Interactions((none, none), (none, none), np.empty(0))
+        if X is not None:
+            data = read_interactions(self._ordered(X), y, weights, self._implicit)
+        column, by_row = (self._model["id_columns"] or [None] * 2)[side], X is not None and y is None
+        features = None if table is None else read_features(table, data.ids[side], column, name, by_row)
+        ids = list(data.ids)
+        if by_row or (X is None and features is not None and not features.labelled):
+            if not is_range(known[side]):
+                raise ValueError(f"The new {SIDES[side]}s need ids: pass pairs and y, and features with their ids.")
+            if by_row and len(ids[1 - side]) != len(known[1 - side]):
+                sizes = f"{len(known[1 - side])} {SIDES[1 - side]}s; got {len(ids[1 - side])}"
+                raise ValueError(f"X must have a {('column', 'row')[side]} for each of the model's {sizes}.")
+            ids[side], ids[1 - side] = ids[side] + len(known[side]), known[1 - side]
+            data = data._replace(ids=(ids[0], ids[1]))
+            if features is not None and not features.labelled:
+                features = features._replace(ids=features.ids + len(known[side]))
+        ids[side], ids[1 - side] = with_ids(ids[side], features), known[1 - side]
+        data = data.among((ids[0], ids[1]))
+        return data.take(data.codes[1 - side] >= 0), features
+
+    def _solve(self, side: int, data: Interactions, features: Features | None) -> np.ndarray:
+        """The table rows for ``data.ids[side]``."""
+        settings, coef, other = Settings(**self._model["settings"]), self._maps[side], self._tables[1 - side][:-1]
+        fitted = coef[-1:]
+        if features is not None:
+            names, mean = self._model["feature_names"][side], self._feature_means[side]
+            if features.matrix.shape[1] != len(mean):
+                count = features.matrix.shape[1]
+                raise ValueError(f"The model was fitted with {len(mean)} {SIDES[side]} features; got {count}.")
+            if names and features.names and names != features.names:
+                raise ValueError(f"The {SIDES[side]} features must be the columns {names}, in that order.")
+            fitted = align(features, data.ids[side]) @ coef[:-1] + (coef[-1] - mean @ coef[:-1])
+        prior = _prior(side, settings, fitted, len(data.ids[side]), other.dtype)
+        # Only the rows of the other side that occur are copied.
+        used, places = np.unique(data.codes[1 - side], return_inverse=True)
+        step = 1 if side == USERS else -1
+        ids, codes = (data.ids[side], np.append(used, -1))[::step], (data.codes[side], places.astype(np.int32))[::step]
+        entries = arrange(Interactions(ids, codes, data.values, data.weights), self._values(data, 1, other.dtype), self._implicit)
+        rows = fold_in(side, entries[side], settings, other, used, prior)
+        if self._implicit and features is None:
+            rows[np.diff(entries[side].indptr) == 0] = 0
+        if not np.isfinite(rows).all():
+            raise ValueError(f"The values or weights are too large for {other.dtype}.")
+        return rows
+
+    def _fold_in(self, side: int, X: Any, y: Any, sample_weight: Any, table: Any) -> Self:
+        data, features = self._read_newcomers(side, X, y, sample_weight, table)
+        name, ids, tables = f"The {SIDES[side]} ids", list(self._ids), list(self._tables)
+        ids[side] = union(ids[side], data.ids[side], name)
+        old, new = find(ids[side], self._ids[side], name), find(ids[side], data.ids[side], name)
+        tables[side] = np.empty((len(ids[side]) + 1, tables[side].shape[1]), tables[side].dtype)
+        tables[side][np.append(old, -1)], tables[side][new] = self._tables[side], self._solve(side, data, features)
+        before, added = [row_numbers(self._seen[0]), self._seen[1]], list(data.codes)
+        before[side], added[side] = old[before[side]], new[added[side]]
+        kept = np.bincount(new, minlength=len(ids[side]))[before[side]] == 0
+        seen = exclusions(*(np.concatenate([a[kept], b]) for a, b in zip(before, added, strict=True)), len(ids[USERS]))
+        if side == ITEMS and self._implicit:
+            popularity = np.zeros(len(tables[side]), tables[side].dtype)
+            popularity[old] = self._popularity[:-1]
+            fans = np.unique(np.column_stack(data.codes)[data.values > 0], axis=0)[:, ITEMS]
+            popularity[new] = np.bincount(fans, minlength=len(new)) / len(ids[USERS])
+            self._popularity = popularity
+        self.user_ids_, self.item_ids_ = ids
+        self._tables, self._seen = (tables[0], tables[1]), (np.append(0, seen.stops), seen.indices)
+        return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to a file that holds no pickle. If that fails, an earlier file is left as it was."""
+        self._require_fitted()
+        _files.save(self, "ImplicitALS" if self._implicit else "ALS", path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a model that `save` wrote. A damaged file, or one of another kind, raises ValueError."""
+        return _files.load(cls, "ImplicitALS" if cls._implicit else "ALS", path)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.target_tags.required = False
+        return tags
+
+
+def _prior(side: int, settings: Settings, fitted: np.ndarray, count: int, dtype: np.dtype) -> np.ndarray:
+    """Padded rows from what a feature map gives, or zeros if that has no rows."""
+    rows, k = blank_rows(count, side, settings, dtype), settings.n_factors
+    if len(fitted):
+        rows[:, :k] = fitted[:, :k]
+        rows[:, k + side : k + side + fitted.shape[1] - k] = fitted[:, k:]
+    return rows

@@ -1,0 +1,184 @@
+"""Reading interactions and side features in the forms that users have them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastla._checks import as_floats, as_matrix, as_sparse, as_weights, is_sparse, require_finite
+from fastla._solvers.als import group, row_numbers, transposed
+from fastla.kernels.als import IMPLICIT, UNWEIGHTED, WEIGHTED, Entries
+from fastla.recommend._ids import as_ids, encode, find, is_range, is_text, union
+
+SIDES = ("user", "item")
+_PAIRS_HINT = "For a list of user and item ids, pass the ratings or counts as y (y=1 for plain clicks)."
+
+
+class Interactions(NamedTuple):
+    """Observations. Each pair of attributes is for users and then items."""
+
+    ids: tuple[np.ndarray, np.ndarray]  # sorted
+    codes: tuple[np.ndarray, np.ndarray]  # int32 places in `ids`, one an observation
+    values: np.ndarray
+    weights: np.ndarray | None = None
+    indptr: np.ndarray | None = None  # if they come in the order of a canonical CSR matrix
+
+    def take(self, kept: np.ndarray) -> "Interactions":
+        """Those where the mask `kept` is set."""
+        users, items = (codes[kept] for codes in self.codes)
+        indptr = None if self.indptr is None else users.searchsorted(np.arange(len(self.indptr), dtype=np.int32))
+        weights = None if self.weights is None else self.weights[kept]
+        return Interactions(self.ids, (users, items), self.values[kept], weights, indptr)
+
+    def among(self, ids: tuple[np.ndarray, np.ndarray]) -> "Interactions":
+        """The same with other known ids, and -1 for an id that is not one of them."""
+        users, items = (
+            self.codes[side]
+            if ids[side] is self.ids[side]
+            else find(ids[side], self.ids[side], f"The {SIDES[side]} ids")[self.codes[side]]
+            for side in range(2)
+        )
+        return Interactions(ids, (users, items), self.values, self.weights, self.indptr if users is self.codes[0] else None)
+
+
+class Features(NamedTuple):
+    ids: np.ndarray
+    matrix: Any  # float64, dense or CSR
+    names: list[str] | None
+    labelled: bool  # whether the ids were given
+
+
+def read_pairs(X: Any, name: str = "X") -> tuple[np.ndarray, np.ndarray]:
+    """The two columns of ids."""
+    if not hasattr(X, "shape"):
+        X = np.array(X, object)
+    if is_sparse(X) or len(X.shape) != 2 or X.shape[1] != 2:
+        kind = "a sparse matrix of " * is_sparse(X)
+        raise ValueError(f"{name} must have a column of user ids and one of item ids; got {kind}shape {X.shape}.")
+    table = X.iloc if hasattr(X, "iloc") else np.asarray(X) if isinstance(X, np.ndarray) else X
+    return as_ids(table[:, 0], f"The user ids in {name}"), as_ids(table[:, 1], f"The item ids in {name}")
+
+
+def read_interactions(X: Any, y: Any, sample_weight: Any, implicit: bool, name: str = "X") -> Interactions:
+    """From a matrix, or from pairs and `y`. Observations of weight 0 are dropped; their ids are kept."""
+    if y is None:
+        data = _from_matrix(X, sample_weight, implicit, name)
+    else:
+        (users, rows), (items, columns) = map(encode, read_pairs(X, name))
+        values = as_floats(y, "y")
+        if values.shape not in ((), rows.shape, (len(rows), 1)):
+            raise ValueError(f"y must have one value for each of the {len(rows)} pairs; got shape {values.shape}.")
+        require_finite(values, "y")
+        values = np.ascontiguousarray(np.broadcast_to(values.ravel(), rows.shape))
+        data = Interactions((users, items), (rows, columns), values, as_weights(sample_weight, len(rows)))
+    if data.weights is not None and not data.weights.all():
+        data = data.take(data.weights > 0)
+    return data.take(data.values != 0) if implicit and not data.values.all() else data
+
+
+def _from_matrix(X: Any, sample_weight: Any, implicit: bool, name: str) -> Interactions:
+    if is_sparse(X):
+        matrix = as_sparse(X, name)
+        shape, indptr, values = matrix.shape, matrix.indptr.astype(np.int64), np.ascontiguousarray(matrix.data)
+        rows, columns = row_numbers(indptr), np.ascontiguousarray(matrix.indices, np.int32)
+    else:
+        dense = _dense(X, name)
+        observed = ~np.isnan(dense) & (dense != 0) if implicit else ~np.isnan(dense)
+        shape, indptr, values = dense.shape, np.append(0, observed.sum(axis=1).cumsum()), dense[observed]
+        rows, columns = (index.astype(np.int32) for index in observed.nonzero())
+    require_finite(values, name)
+    data = Interactions((np.arange(shape[0]), np.arange(shape[1])), (rows, columns), values, None, indptr)
+    if is_sparse(X) and X.format == "bsr" and X.blocksize != (1, 1):
+        data = data.take(values != 0)  # the zeros that fill a block are no ratings
+    if sample_weight is None or not len(data.values):
+        return data
+    weights = (as_sparse if is_sparse(sample_weight) else as_floats)(sample_weight, "sample_weight")
+    if weights.shape not in ((), shape):
+        raise ValueError(f"sample_weight must have the shape of the matrix {name}, {shape}; got {weights.shape}.")
+    return data._replace(weights=as_weights(weights[data.codes] if weights.shape else weights, len(data.values)))
+
+
+def _dense(X: Any, name: str) -> np.ndarray:
+    """With NaN for what is missing."""
+    if np.ma.isMaskedArray(X):
+        return np.where(np.ma.getmaskarray(X), np.nan, as_matrix(X.data, name))
+    try:
+        dense = as_matrix(X.astype(float) if hasattr(X, "iloc") else X, name)
+    except ValueError as error:
+        raise ValueError(f"Without y, {name} must be a users x items matrix. {_PAIRS_HINT} ({error})") from error
+    if dense.shape[1] == 2 and len(dense) > 2 and np.asarray(X).dtype.kind in "iu":
+        raise ValueError(f"{name} has two columns of integers. {_PAIRS_HINT} For a matrix of two items, pass floats.")
+    return dense
+
+
+def arrange(data: Interactions, values: np.ndarray, implicit: bool) -> tuple[Entries, Entries]:
+    """`values` by user, in the order of the items, and by item. Implicit values of one pair are added."""
+    (m, n), (rows, columns) = map(len, data.ids), data.codes
+    weights = None if data.weights is None else data.weights.astype(values.dtype)
+    by_item = group(columns, n, rows, values, weights, implicit)
+    if data.indptr is not None:
+        kind = IMPLICIT if implicit else UNWEIGHTED if weights is None else WEIGHTED
+        return Entries(data.indptr, columns, values, by_item.weights if weights is None else weights, kind), by_item
+    by_user = transposed(by_item, m)
+    if implicit:
+        matrix = sparse.csr_array((by_user.values, by_user.indices, by_user.indptr), shape=(m, n))
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        if matrix.nnz < len(values):
+            indptr, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32)
+            by_user = by_user._replace(indptr=indptr, indices=indices, values=matrix.data)
+        by_item = transposed(by_user, n)
+    return by_user, by_item
+
+
+def read_features(features: Any, known: np.ndarray, column: Any, name: str, by_row: bool = False) -> Features:
+    """Side features with their ids. `column` is the name of the ids' column in X, and `known` the ids in X.
+
+    With `by_row`, X is a matrix, whose rows a data frame's rows match in order.
+    """
+    ids = None
+    if isinstance(features, Mapping):
+        ids, features = list(features), list(features.values())
+    elif isinstance(features, tuple) and len(features) == 2:
+        ids, features = features
+    elif column is not None and column in list(getattr(features, "columns", [])):
+        ids, features = features[column], features[[other for other in features.columns if other != column]]
+    elif hasattr(features, "iloc") and not by_row:
+        ids = features.index
+    names = [str(label) for label in features.columns] if hasattr(features, "columns") else None
+    matrix = (as_sparse if is_sparse(features) else as_matrix)(features, name).astype(np.float64, copy=False)
+    require_finite(matrix.data if is_sparse(matrix) else matrix, name)
+    rows, labelled = matrix.shape[0], ids is not None
+    if ids is None:
+        if len(known) and (is_text(known) or known[0] < 0 or known[-1] >= rows):
+            raise ValueError(
+                f"{name} has {rows} rows and no ids, so row i is id i, but the ids reach {known[-1].item()!r}. "
+                "Give a row for each, or pass (ids, matrix), a dict, or a data frame indexed by id."
+            )
+        ids = np.arange(rows)
+    ids = as_ids(ids, f"The ids of {name}")
+    if len(ids) != rows or len(encode(ids)[0]) != rows:
+        raise ValueError(f"{name} must have one distinct id for each of its {rows} rows.")
+    if len(known) and not (find(known, ids, f"The ids of {name}") >= 0).any():
+        raise ValueError(f"None of the ids of {name} is in X. A data frame must be indexed by id.")
+    return Features(ids, matrix, names, labelled)
+
+
+def with_ids(known: np.ndarray, features: Features | None) -> np.ndarray:
+    """`known` and the ids that have only features."""
+    if features is None or (len(known) == len(features.ids) and is_range(known) and np.array_equal(known, features.ids)):
+        return known
+    return union(known, features.ids, "The ids of the features")
+
+
+def align(features: Features, known: np.ndarray) -> Any:
+    """A row for each of `known`, which include the features' ids. One without features gets their mean."""
+    rows = np.full(len(known), -1)
+    rows[find(known, features.ids, "The ids of the features")] = np.arange(len(features.ids))
+    matrix = features.matrix
+    if (rows < 0).any():
+        # A sparse row's zeros mean "has no such tag", and the mean would not be sparse.
+        filler = sparse.csr_array((1, matrix.shape[1])) if is_sparse(matrix) else matrix.mean(axis=0)
+        matrix = sparse.vstack([matrix, filler], format="csr") if is_sparse(matrix) else np.vstack([matrix, filler])
+    return matrix[rows]

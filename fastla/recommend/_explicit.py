@@ -1,0 +1,237 @@
+"""Matrix factorisation of ratings."""
+
+import functools
+import math
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from fastla._estimator import fit_method
+from fastla._solvers.als import ITEMS, USERS, Settings
+from fastla.recommend._base import Recommender
+from fastla.recommend._data import Interactions, read_interactions
+
+_HELD_SHARE, _HELD_MOST, _HELD_LEAST = 0.1, 200_000, 10  # of the ratings, to choose the regularization on
+_TRIAL_SWEEPS = 5
+_TRIAL_STEPS = 12  # most doublings or halvings
+_GAIN = 1e-3  # least relative fall in the error that justifies another
+_CHUNK = 1 << 16
+
+
+class ALS(RegressorMixin, Recommender):
+    """Predict ratings as ``mean + user bias + item bias + p . q``, fitted by alternating least squares.
+
+    The objective is the squared error over the observed ratings, plus `regularization` times the squared norms of all
+    factors, plus `bias_regularization` times the squared biases.
+
+    Parameters
+    ----------
+    n_factors : int, default=32
+    regularization : float or "auto", default="auto"
+        "auto" chooses it by a few short fits, on `validation` or else on a tenth of the ratings held out.
+    max_iter : int, default=15
+        Sweeps over the users and then the items.
+    random_state : int, RandomState or None
+    use_bias : bool, default=True
+        Whether there are a global mean and biases.
+    bias_regularization : float, default=5.0
+        It has no unit: a bias shrinks as if it had this many more ratings at the mean.
+    scale_by_count : bool, default=False
+        Multiply each factor's penalty by the number, or total weight, of its ratings.
+    nonnegative : bool, default=False
+        Keep the factors non-negative. With ``use_bias=False`` this is NMF with missing values.
+    feature_regularization : float, default=10.0
+        The ridge penalty on the map from side features to factors and biases, with features scaled to a range of 1.
+    n_iter_no_change : int, default=3
+        Stop after this many sweeps that do not lower the error on `validation`.
+    solver : {"auto", "cg", "cholesky"}, default="auto"
+        Improve each row by conjugate gradients, or solve it exactly. "auto" is exact for a few factors.
+        Non-negative factors are always solved by coordinate descent.
+    dtype : {numpy.float32, numpy.float64}, default=numpy.float32
+        Of the factors.
+    verbose : bool, default=False
+        Show a progress bar.
+
+    Attributes
+    ----------
+    user_ids_, item_ids_ : ndarray
+        The ids in sorted order. After a fit to a matrix they are 0, 1, 2, ...
+    user_factors_, item_factors_ : ndarray of shape (n_ids, n_factors)
+    user_bias_, item_bias_ : ndarray of shape (n_ids,)
+    global_mean_, regularization_ : float
+    loss_history_, validation_history_ : ndarray
+        The objective, and the root mean squared error on `validation`, after each sweep.
+    n_iter_ : int
+    """
+
+    _implicit = False
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = Recommender._parameter_constraints | {
+        "regularization": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
+        "use_bias": ["boolean"],
+        "bias_regularization": [Interval(Real, 0, None, closed="left")],
+        "scale_by_count": ["boolean"],
+        "nonnegative": ["boolean"],
+    }
+
+    def __init__(
+        self,
+        n_factors: int = 32,
+        regularization: float | str = "auto",
+        max_iter: int = 15,
+        random_state: Any = None,
+        *,
+        use_bias: bool = True,
+        bias_regularization: float = 5.0,
+        scale_by_count: bool = False,
+        nonnegative: bool = False,
+        feature_regularization: float = 10.0,
+        n_iter_no_change: int = 3,
+        solver: str = "auto",
+        dtype: Any = np.float32,
+        verbose: bool = False,
+    ) -> None:
+        self.n_factors = n_factors
+        self.regularization = regularization
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.use_bias = use_bias
+        self.bias_regularization = bias_regularization
+        self.scale_by_count = scale_by_count
+        self.nonnegative = nonnegative
+        self.feature_regularization = feature_regularization
+        self.n_iter_no_change = n_iter_no_change
+        self.solver = solver
+        self.dtype = dtype
+        self.verbose = verbose
+
+    @fit_method
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        user_features: Any = None,
+        item_features: Any = None,
+        validation: Any = None,
+    ) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_users, n_items), or ids of shape (n_ratings, 2)
+            Without `y`, a sparse matrix, in which a stored zero is a rating, or a dense one with NaN or a NumPy mask
+            where there is none. With `y`, user and item ids, each all integers or all strings. A pair that occurs
+            twice is two ratings.
+        y : array-like of shape (n_ratings,), optional
+        sample_weight : array-like, optional
+            One for each of `y`, or a matrix like X.
+        user_features, item_features : optional
+            Numeric side features: ``(ids, matrix)``, a dict from id to vector, a data frame that is indexed by id or
+            has X's id column, or a dense or sparse matrix whose row i is id i. An id may have features and no ratings.
+        validation : matrix or (ids, y), optional
+            Ratings on which to stop early. The model of the best sweep is kept.
+
+        Returns
+        -------
+        self
+        """
+        return self._fit(X, y, sample_weight, (user_features, item_features), validation)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return R squared on ratings that are given as in `fit`."""
+        data = read_interactions(self._ordered(X), y, sample_weight, False).among(self._ids)
+        return float(r2_score(data.values, self._scores(*data.codes), sample_weight=data.weights))
+
+    def _bias(self, side: int) -> np.ndarray:
+        count, k = self._factors(side).shape
+        table = self._tables[side]
+        return table[:-1, k + side] if table.shape[1] > k else np.zeros(count, table.dtype)
+
+    @property
+    def user_bias_(self) -> np.ndarray:
+        """The biases of `user_ids_`."""
+        return self._bias(USERS)
+
+    @property
+    def item_bias_(self) -> np.ndarray:
+        """The biases of `item_ids_`."""
+        return self._bias(ITEMS)
+
+    @property
+    def global_mean_(self) -> float:
+        """The weighted mean rating, or 0 without biases."""
+        self._require_fitted()
+        return self._model["mean"]
+
+    @property
+    def regularization_(self) -> float:
+        """The regularization that was used."""
+        self._require_fitted()
+        return self._model["settings"]["regularization"]
+
+    def _values(self, data: Interactions, unit: float, dtype: np.dtype) -> np.ndarray:
+        out = np.empty(len(data.values), dtype)
+        with np.errstate(over="ignore"):
+            for at in range(0, len(out), _CHUNK):
+                out[at : at + _CHUNK] = (data.values[at : at + _CHUNK].astype(float) - self._model["mean"]) / unit
+        return out
+
+    def _validate(self, held: Interactions) -> float:
+        return _root_mean_square(self._scores(*held.among(self._ids).codes) - held.values, 0, held.weights)
+
+    def _plan(self, data: Interactions, settings: Settings, trial: Any, held: Any) -> tuple[Settings, float]:
+        values, weights = data.values, data.weights
+        if self.use_bias:
+            mean = values.mean(dtype=float) if weights is None else np.average(values, weights=weights)
+            self._model["mean"] = float(np.clip(mean, float(values.min()), float(values.max())))
+        # The solvers see ratings of size 1, whatever their scale.
+        unit = _root_mean_square(values, self._model["mean"], weights) or 1.0
+        if not 1e3 * float(np.finfo(self.dtype).tiny) < unit < 1e-3 * float(np.finfo(self.dtype).max):
+            raise ValueError(f"Ratings that vary by {unit:.3g} are beyond {np.dtype(self.dtype)}; rescale them.")
+        settings = settings._replace(
+            bias_regularization=float(self.bias_regularization) if self.use_bias else None,
+            scale_by_count=bool(self.scale_by_count),
+            nonnegative=bool(self.nonnegative),
+            exact=settings.exact or bool(self.nonnegative),
+        )
+        chosen = self._choose(data, settings, unit, trial, held) if self.regularization == "auto" else self.regularization
+        return settings._replace(regularization=float(chosen)), unit
+
+    def _choose(self, data: Interactions, settings: Settings, unit: float, trial: Any, held: Any) -> float:
+        """Walk downhill in factors of 2 on held-out error, and finish with a parabola."""
+        count, total = len(data.values), len(data.values) if data.weights is None else data.weights.sum()
+        depths = [count / np.count_nonzero(np.bincount(codes)) for codes in data.codes]
+        # The penalty lowers singular values by its size, and those of noise reach about twice this.
+        start = 0.5 * unit * sum(map(math.sqrt, depths))
+        start *= 1 / math.sqrt(math.prod(depths)) if self.scale_by_count else total / count
+        if held is None:
+            out = np.random.default_rng(0).random(count, np.float32) < min(_HELD_SHARE, _HELD_MOST / count)
+            if np.count_nonzero(out) < _HELD_LEAST:
+                return start
+            data, held = data.take(~out), data.take(out)
+
+        @functools.cache
+        def error(step: int) -> float:
+            trial(data, settings._replace(regularization=start * 2.0**step), unit, min(self.max_iter, _TRIAL_SWEEPS))
+            return self._validate(held)
+
+        at, way = 0, 1 if error(1) < error(0) else -1
+        while abs(at) < _TRIAL_STEPS and error(at + way) < (1 - _GAIN) * error(at):
+            at += way
+        low, middle, high = map(error, (at - 1, at, at + 1))
+        bend = low - 2 * middle + high
+        return start * 2.0 ** (at + (min(1, max(-1, (low - high) / (2 * bend))) if bend > 0 else 0))
+
+
+def _root_mean_square(values: np.ndarray, centre: float, weights: np.ndarray | None) -> float:
+    """Of ``values - centre``, without overflow."""
+    peak, total = max(float(values.max()) - centre, centre - float(values.min())), 0.0
+    for at in range(0, len(values) if peak else 0, _CHUNK):
+        squares = np.square((values[at : at + _CHUNK].astype(float) - centre) / peak)
+        total += (squares if weights is None else squares * weights[at : at + _CHUNK]).sum()
+    return peak * math.sqrt(total / (len(values) if weights is None else weights.sum()))
