@@ -20,7 +20,7 @@ from fastla.kernels.als import IMPLICIT, UNWEIGHTED, WEIGHTED, Entries, Terms
 from fastla.kernels.regroup import regroup
 
 USERS, ITEMS = 0, 1
-_STEPS = 2  # conjugate gradients for each row in a sweep
+_STEPS, _MOST_STEPS = 2, 10  # conjugate gradients for each row in a sweep
 _ROW_COST = 16  # a row's overhead, in entries
 _TASK_COST = 2048  # entries
 _LAUNCH_CYCLES = 4e8  # for each thread
@@ -107,6 +107,16 @@ def gram(y: np.ndarray) -> np.ndarray:
     return out
 
 
+def _steps(e: Entries) -> int:
+    """Large and uneven weights make a row's problem ill-conditioned, and need more conjugate gradients."""
+    if e.kind == UNWEIGHTED:
+        return _STEPS
+    weights = np.abs((e.values if e.kind == IMPLICIT else e.weights)[:: max(1, len(e.values) // _SAMPLE)], dtype=float)
+    size = math.sqrt(np.mean(weights * weights))
+    spread = size / max(np.median(weights), 20 if e.kind == IMPLICIT else 1e-300)
+    return round(min(_MOST_STEPS, _STEPS + 2 * math.log2(max(1, spread))))
+
+
 class Side:
     """The users or the items: their entries, their factors, and the plan for solving them."""
 
@@ -182,12 +192,14 @@ class Side:
         values, basis[:k, :k] = np.linalg.eigh(dense[:k, :k])
         g[0, :k] = np.maximum(values, 0) * (e.kind == IMPLICIT)
         g[1] = np.einsum("ij,ij->j", typical @ basis, basis)
-        g[1, :k] += 1e-3 * g[1, :k].mean()  # a direction that Y hardly has must not get a huge step
+        # A direction that Y hardly has must not get a huge step. A few entries dominate a row of implicit feedback,
+        # so there the typical y says little about directions.
+        g[1, :k] = g[1, :k].mean() if e.kind == IMPLICIT else g[1, :k] + 1e-3 * g[1, :k].mean()
         self.rotate(basis)
         other.rotate(basis)
         penalty = self.update_prior()
-        size = kernel.gradient_workspace_size(width)
-        return penalty + self._run(kernel.solve_by_gradients, other.rows, g, _STEPS, 10 + width, size, g.dtype)
+        size, steps = kernel.gradient_workspace_size(width), _steps(e)
+        return penalty + self._run(kernel.solve_by_gradients, other.rows, g, steps, steps * (5 + width / 2), size, g.dtype)
 
     def improve(self, other: "Side") -> np.ndarray:
         """Half a sweep."""
@@ -269,6 +281,6 @@ def _start(items: Side, seed: int) -> None:
     settings, k = items.settings, items.settings.n_factors
     draws = np.random.default_rng(seed).random((np.count_nonzero(items.active), k), np.float32)
     if items.entries.kind == IMPLICIT:
-        items.rows[items.active, :k] = draws * 0.01
+        items.rows[items.active, :k] = draws * 0.05
     else:
         items.rows[items.active, :k] = (draws if settings.nonnegative else draws - 0.5) / math.sqrt(k)
