@@ -1,0 +1,5 @@
+"""Exact nearest neighbours."""
+
+from fastla.neighbors._nearest import NearestNeighbors
+
+__all__ = ["NearestNeighbors"]

@@ -1,0 +1,74 @@
+"""The metrics of `NearestNeighbors`, as blocks of distances."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from fastla._checks import as_number, is_sparse
+from fastla.kernels.panel.formula import ABSOLUTE, PLAIN, Formula
+from fastla.pairwise import cosine_similarity, euclidean_distances
+from fastla.pairwise._evaluate import check_pair, evaluate
+
+POWERS = {"euclidean": 2, "manhattan": 1, "chebyshev": math.inf}
+_ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev", "p": "minkowski"}
+_SPARSE = {"euclidean", "sqeuclidean", "manhattan", "cosine"}
+_BOOLEAN = {"dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule"}
+_OTHER = {"braycurtis", "canberra", "correlation", "hamming", "haversine", "mahalanobis", "precomputed", "seuclidean"}
+NAMES = {*POWERS, *_ALIASES, *_SPARSE, *_BOOLEAN, *_OTHER, "minkowski"}
+
+
+def resolve(metric: Any, p: float | None, given: dict[str, Any] | None, x: Any) -> tuple[Any, dict[str, Any]]:
+    """The metric's usual name and its parameters, checked against the data `x`."""
+    params = dict(given or {})
+    if callable(metric):
+        return metric, params
+    metric = _ALIASES.get(metric, metric)
+    if metric == "minkowski":
+        p = params.pop("p", p)
+        if p != math.inf and as_number(p, "p", 0) == 0:
+            raise ValueError("p must be above 0.")
+        params = {name: value for name, value in params.items() if value is not None}
+        named = [name for name, power in POWERS.items() if power == p and not params]
+        metric, params = (named[0], {}) if named else (metric, params | {"p": p})
+    if is_sparse(x) and (metric not in _SPARSE or params):
+        raise ValueError(f"metric={metric!r} needs dense X; sparse X takes {', '.join(sorted(_SPARSE))}.")
+    needed = {"seuclidean": "V", "mahalanobis": "VI"}.get(metric)
+    if metric == "mahalanobis" and "V" in params:
+        params["VI"] = np.linalg.inv(params.pop("V"))
+    if needed and needed not in params:
+        raise ValueError(f"metric={metric!r} needs {needed} in metric_params.")
+    if metric == "precomputed" and x.shape[0] != x.shape[1]:
+        raise ValueError(f"Precomputed matrix must be square; got shape {x.shape}.")
+    if metric == "haversine" and x.shape[1] != 2:
+        raise ValueError("metric='haversine' needs two columns: latitude and longitude, in radians.")
+    return metric, params
+
+
+def distances(metric: Any, params: dict[str, Any], a: Any, b: Any) -> np.ndarray:
+    """A new matrix of the distances from each row of `a` to each of `b`."""
+    if callable(metric) and (is_sparse(a) or is_sparse(b)):
+        left, right = ([z[[i]] if is_sparse(z) else z[i] for i in range(z.shape[0])] for z in (a, b))
+        return np.array([[metric(u, v, **params) for v in right] for u in left], float)
+    if metric in _SPARSE and not params:
+        if metric == "cosine":
+            return 1 - cosine_similarity(a, b)
+        if metric == "manhattan":
+            return evaluate(Formula(ABSOLUTE, PLAIN), *check_pair(a, b))
+        return euclidean_distances(a, b, squared=metric == "sqeuclidean")
+    a = a.toarray() if is_sparse(a) else a
+    if metric == "precomputed":
+        return a.copy()
+    if metric == "haversine":
+        north, east = (np.sin(np.subtract.outer(a[:, j], b[:, j], dtype=float) / 2) ** 2 for j in range(2))
+        return 2 * np.arcsin(np.sqrt(np.clip(north + np.outer(np.cos(a[:, 0]), np.cos(b[:, 0])) * east, 0, 1)))
+    if metric in _BOOLEAN:
+        a, b = a != 0, b != 0
+    try:
+        out = cdist(a, b, "cityblock" if metric == "manhattan" else metric, **params)
+    except TypeError as error:
+        raise ValueError(f"metric={metric!r} does not take the metric_params {sorted(params)}.") from error
+    if not np.isfinite(out).all():
+        raise ValueError(f"metric={metric!r} gives NaN or infinity for some rows of X.")
+    return out

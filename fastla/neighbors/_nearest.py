@@ -1,0 +1,241 @@
+"""The `NearestNeighbors` estimator."""
+
+import math
+from collections.abc import Iterator
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial import KDTree
+from sklearn import get_config
+from sklearn.base import BaseEstimator
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted, check_non_negative
+
+from fastla._checks import as_number, is_sparse, require_finite
+from fastla._estimator import check_features, fit_method
+from fastla._runtime.threads import get_num_threads, num_threads, threads_for_jobs
+from fastla._solvers.top_k import smallest
+from fastla.neighbors._metrics import NAMES, POWERS, distances, resolve
+from fastla.pairwise._evaluate import values_of
+from fastla.pairwise._top_k import as_count, top_k
+
+_BLOCK_CELLS = 1 << 23  # distances held at once
+_TREE_FEATURES = 10
+_TREE_ROWS = 2000  # times 2 to the power of the features: from here a tree beats the fused Euclidean search
+_TREE_RANGE = 1e-20, 1e20  # of the largest coordinate, so that a tree's powers of differences stay finite
+_THREADED_QUERIES = 256
+
+
+class NearestNeighbors(BaseEstimator):
+    """Exact nearest neighbours, with scikit-learn's interface.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+    radius : float, default=1.0
+    algorithm : {"auto", "ball_tree", "kd_tree", "brute"}, default="auto"
+        All give the same distances. "brute" never uses a tree; the others use a k-d tree where that is quicker.
+    leaf_size : int, default=30
+        Of that tree.
+    metric : str or callable, default="minkowski"
+        As in scikit-learn, except "nan_euclidean" and "sokalmichener". "precomputed" must be dense.
+    p : float, default=2
+        The power of "minkowski".
+    metric_params : dict, optional
+    n_jobs : int, optional
+        None means fastla's thread count.
+
+    Attributes
+    ----------
+    effective_metric_ : str or callable
+    effective_metric_params_ : dict
+    n_features_in_, n_samples_fit_ : int
+    feature_names_in_ : ndarray
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "n_neighbors": [Interval(Integral, 1, None, closed="left"), None],
+        "radius": [Interval(Real, 0, None, closed="both"), None],
+        "algorithm": [StrOptions({"auto", "ball_tree", "kd_tree", "brute"})],
+        "leaf_size": [Interval(Integral, 1, None, closed="left")],
+        "metric": [StrOptions(NAMES), callable],
+        "p": [Interval(Real, 0, None, closed="right"), None],
+        "metric_params": [dict, None],
+        "n_jobs": [Integral, None],
+    }
+
+    def __init__(
+        self,
+        *,
+        n_neighbors: int = 5,
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.radius = radius
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+
+    @fit_method
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Keep the rows of X, which is dense or sparse and is not copied if it holds floats. `y` is not used."""
+        x = check_features(self, X, reset=True, sparse="csr")
+        self.effective_metric_, self.effective_metric_params_ = resolve(self.metric, self.p, self.metric_params, x)
+        self._fit_X, self.n_samples_fit_ = self._valid(x), x.shape[0]
+        self._trees: list[KDTree] = []  # built by the first query that wants one
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | {"_trees": []} if "_trees" in state else state
+
+    def _valid(self, x: Any) -> Any:
+        require_finite(values_of(x), "X")
+        if self.effective_metric_ == "precomputed":
+            check_non_negative(x, "a precomputed distance matrix")
+        return x
+
+    def _queries(self, X: Any) -> Any:
+        if X is None:
+            check_is_fitted(self)
+            return self._fit_X
+        x = check_features(self, X, reset=False, sparse="csr")
+        return self._valid(x)
+
+    def _power(self) -> float:
+        """The p of an unweighted Minkowski metric, and otherwise 0."""
+        params = self.effective_metric_params_
+        if self.effective_metric_ == "minkowski" and list(params) == ["p"]:
+            return params["p"]
+        return 0 if params else POWERS.get(self.effective_metric_, 0)
+
+    def _tree(self, queries: Any, least_rows: float) -> KDTree | None:
+        """The tree, if the metric has one and it is likely to be quicker."""
+        x, power = self._fit_X, self._power()
+        if self.algorithm == "brute" or is_sparse(x) or is_sparse(queries) or not (1 <= power <= 6 or power == math.inf):
+            return None
+        if x.shape[1] > _TREE_FEATURES or len(x) < least_rows * 2 ** x.shape[1] or abs(queries).max() > _TREE_RANGE[1]:
+            return None
+        if not self._trees:
+            self._trees.append(KDTree(x, self.leaf_size, balanced_tree=False))
+        tree = self._trees[0]
+        return tree if _TREE_RANGE[0] < max(tree.maxes.max(), -tree.mins.min()) < _TREE_RANGE[1] else None
+
+    def _blocks(self, queries: Any) -> Iterator[np.ndarray]:
+        height = max(1, _BLOCK_CELLS // self.n_samples_fit_)
+        for at in range(0, queries.shape[0], height):
+            yield distances(self.effective_metric_, self.effective_metric_params_, queries[at : at + height], self._fit_X)
+
+    def _nearest(self, queries: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
+        metric, x = self.effective_metric_, self._fit_X
+        fused = metric in ("euclidean", "sqeuclidean", "cosine") and not (is_sparse(x) or self.effective_metric_params_)
+        if (tree := self._tree(queries, _TREE_ROWS / k**0.5 if fused else 20)) is not None:
+            workers = get_num_threads() if len(queries) >= _THREADED_QUERIES else 1
+            found, indices = tree.query(queries, k, p=self._power(), workers=workers)
+            return found.reshape(-1, k), indices.reshape(-1, k)
+        if fused and not is_sparse(queries):
+            # Queries in float64 get their scores in float64.
+            found, indices = top_k(queries.astype(float, copy=False), x, k, metric=metric.removeprefix("sq"))
+            return 1 - found if metric == "cosine" else found**2 if metric == "sqeuclidean" else found, indices
+        found, indices = zip(*(smallest(block, k) for block in self._blocks(queries)), strict=True)
+        return np.concatenate(found), np.concatenate(indices)
+
+    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+        """Find each query's nearest rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features), optional
+            By default the fitted rows, each of which is then not its own neighbour.
+        n_neighbors : int, optional
+        return_distance : bool
+
+        Returns
+        -------
+        distances : float64 ndarray of shape (n_queries, n_neighbors)
+            In ascending order; only if `return_distance`.
+        indices : ndarray of the same shape
+        """
+        queries, own = self._queries(X), X is None
+        k = as_count(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
+        if k + own > self.n_samples_fit_:
+            sizes = f"n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}, n_samples = {queries.shape[0]}"
+            raise ValueError(f"Expected n_neighbors {'<' if own else '<='} n_samples_fit, but {sizes}.")
+        with num_threads(threads_for_jobs(self.n_jobs)):
+            found, indices = self._nearest(queries, k + own)
+        if own:
+            others = indices != np.arange(len(indices))[:, None]
+            others[others.all(axis=1), -1] = False  # copies of a row may have crowded it out
+            found, indices = found[others].reshape(-1, k), indices[others].reshape(-1, k)
+        return (found, indices) if return_distance else indices
+
+    def _within(self, X: Any, radius: float | None, ordered: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The distances, indices and row pointers of a CSR matrix."""
+        queries, n = self._queries(X), self.n_samples_fit_
+        radius = self.radius if radius is None else radius
+        radius = radius if radius == math.inf else as_number(radius, "radius", 0)
+        if (tree := self._tree(queries, 20)) is not None:
+            pairs = KDTree(queries).sparse_distance_matrix(tree, radius, self._power(), output_type="ndarray")
+            order = np.argsort(cells := pairs["i"] * n + pairs["j"])
+            cells, found = cells[order], pairs["v"][order]
+        else:
+            parts, done = [], 0
+            with num_threads(threads_for_jobs(self.n_jobs)):
+                for block in self._blocks(queries):
+                    near = np.flatnonzero(block <= radius)
+                    parts.append((near + done, block.ravel()[near].astype(float)))
+                    done += block.size
+            cells, found = map(np.concatenate, zip(*parts, strict=True))
+        rows, indices = np.divmod(cells, n)
+        if X is None:
+            rows, indices, found = (a[rows != indices] for a in (rows, indices, found))
+        kept = np.lexsort((found, rows)) if ordered else slice(None)
+        return found[kept], indices[kept], rows.searchsorted(np.arange(queries.shape[0] + 1))
+
+    def radius_neighbors(
+        self, X: Any = None, radius: float | None = None, return_distance: bool = True, sort_results: bool = False
+    ) -> Any:
+        """Find the rows within `radius` of each query, its boundary included.
+
+        The parameters and results are as in `kneighbors`, but a result is an object array with an array for each query.
+        That is in order of distance if `sort_results`, and otherwise of index.
+        """
+        *flat, indptr = self._within(X, radius, sort_results)
+        spans = list(map(slice, indptr[:-1].tolist(), indptr[1:].tolist()))
+        found, indices = (np.fromiter(map(a.__getitem__, spans), object, len(spans)) for a in flat)
+        return (found, indices) if return_distance else indices
+
+    def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
+        """Return `kneighbors` as a CSR matrix of ones, or of distances if `mode` is "distance"."""
+        found, indices = self.kneighbors(X, n_neighbors)
+        return self._graph(found.ravel(), indices.ravel(), np.arange(len(found) + 1) * found.shape[1], mode)
+
+    def radius_neighbors_graph(
+        self, X: Any = None, radius: float | None = None, mode: str = "connectivity", sort_results: bool = False
+    ) -> Any:
+        """Return `radius_neighbors` as a CSR matrix of ones, or of distances if `mode` is "distance"."""
+        return self._graph(*self._within(X, radius, sort_results), mode)
+
+    def _graph(self, found: np.ndarray, indices: np.ndarray, indptr: np.ndarray, mode: str) -> Any:
+        if mode not in ("connectivity", "distance"):
+            raise ValueError(f"mode must be 'connectivity' or 'distance'; got {mode!r}.")
+        values = found if mode == "distance" else np.ones(len(found))
+        graph = sparse.csr_matrix((values, indices, indptr), shape=(len(indptr) - 1, self.n_samples_fit_))
+        return sparse.csr_array(graph) if get_config().get("sparse_interface") == "sparray" else graph
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        tags.input_tags.sparse = not tags.input_tags.pairwise
+        return tags
