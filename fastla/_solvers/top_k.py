@@ -8,8 +8,9 @@ import numpy as np
 from fastla._runtime.machine import MR
 from fastla._runtime.team import launch, threads_for
 from fastla.kernels import top_k as kernel
-from fastla.kernels.simd.coarse import PER_WORD, cosine_error
-from fastla.kernels.top_k import COSINE, DOT, EUCLIDEAN, PAD, PANEL, Coarse, Search
+from fastla.kernels.screen import PANEL, SLACK, Coarse, round_rows, screen
+from fastla.kernels.simd.coarse import HAS_BYTES, LENGTH, PER_WORD, cosine_error
+from fastla.kernels.top_k import COSINE, DOT, EUCLIDEAN, PAD, Search
 
 METRICS = {"cosine": COSINE, "dot": DOT, "euclidean": EUCLIDEAN}
 _FEW = 6  # up to this many queries do not repay rounding the corpus
@@ -17,6 +18,9 @@ _SMALL = 300_000  # nor do this many cycles of work
 _SLAB_BYTES = 4 << 20  # rounded rows that all workers read, from the last level of cache
 _BATCH = 8192  # queries at a time
 _BATCH_BYTES = 32 << 20
+_MANY = 96  # queries that repay rounding to bytes
+_BYTE_SIZES = 16, 512  # of rows for which bytes are tried
+_YOUNG = 300  # rows for each place in the heaps before bytes are tried
 _SAMPLE = 32  # rows that give the centre
 _NOTHING = np.empty(0, np.int32)
 
@@ -95,7 +99,7 @@ def _search(
     tasks = m if few else -(-m // PANEL)
     parts = 1 if tasks >= 8 * threads else max(1, min(threads // math.gcd(threads, tasks), n // (8 * k)))
     scores, indices = _heaps(parts * m, k)
-    work, failed = np.empty((threads, len(zeros) + 16)), np.zeros(1, np.int64)
+    work, failed = np.zeros((threads, len(zeros) + 16)), np.zeros(1, np.int64)
     s = Search(metric, *_widened(queries, metric, zeros), *exclude, scores, indices, zeros, work, failed)
     if few:
         eps = 2.0**-23 if corpus.itemsize == 4 else 2.0**-51
@@ -109,8 +113,7 @@ def _search(
 
 
 def _screen(s: Search, queries: np.ndarray, corpus: np.ndarray, parts: int, threads: int) -> None:
-    (n, d), width = corpus.shape, len(s.zeros) // PER_WORD
-    # The error of a rounded row grows with its length, so rows are measured from the middle of a sample.
+    m, (n, d) = len(queries), corpus.shape
     sample = np.sort(_widened(corpus[:: -(-n // _SAMPLE)], s.metric, s.zeros)[0], axis=0)
     middle = sample[len(sample) // 4 : len(sample) - len(sample) // 4]
     with np.errstate(all="ignore"):
@@ -118,16 +121,32 @@ def _screen(s: Search, queries: np.ndarray, corpus: np.ndarray, parts: int, thre
         unit = float((middle[-1] - middle[0]).max() or (sample[-1] - sample[0]).max() or 1)
         centre = np.append(centre, np.abs(centre).sum())
 
-    def room(rows: int) -> Coarse:
-        return Coarse(np.zeros((rows, width), np.float32), np.zeros((rows, 4), np.float32), centre, unit, cosine_error(d))
+    def rounded(in_bytes: bool) -> tuple[Coarse, Coarse]:
+        """The queries' copies, and room for a slab's."""
+        per_word = 4 if in_bytes else PER_WORD
+        width, depth = len(s.zeros) // per_word, -(-d // per_word)
+        words, terms = np.zeros((m, width + PAD), np.float32), np.empty((m, 4), np.float32)
+        q = Coarse(words, terms, depth, in_bytes, (cosine_error(d) * LENGTH, 0.0), centre, unit)
+        launch(round_rows, threads, s, queries, True, q)
+        # |q.c - rounded q . rounded c| <= |q's error| |c| + |rounded q| |c's error|, and a rounded q is under 256 long.
+        errors = (float(terms[:, SLACK].max()) + 1e-3, 256.1) if in_bytes else q.errors
+        words, terms = np.zeros((slab + MR, width), np.float32), np.zeros((slab + MR, 4), np.float32)
+        return q, q._replace(words=words, terms=terms, errors=errors)
 
-    slab, depth = min(n, max(256, _SLAB_BYTES // (4 * width + 16))), -(-d // PER_WORD)
-    rounded, rows = room(len(queries)), room(slab + MR)
-    panels = np.zeros((threads, (depth + 2) * PANEL), np.float32)
-    launch(kernel.round_rows, threads, s, queries, s.metric != DOT, rounded)
-    for start in range(0, n, slab):
-        part = corpus[start : start + slab]
-        launch(kernel.round_rows, threads, s, part, True, rows)
+    # Bytes halve the work on a pair, but let more through: too many while the heaps are young, and for some data always.
+    start, slab = 0, min(n, max(256, _SLAB_BYTES // (4 * len(s.zeros) // PER_WORD + 16)))
+    young = _YOUNG * parts * s.scores.shape[1]
+    young = young if HAS_BYTES and m >= _MANY and _BYTE_SIZES[0] <= d <= _BYTE_SIZES[1] and 2 * young < n else n
+    panels = np.zeros((threads, (len(s.zeros) + 3) * PANEL), np.float32)
+    misses, (q, c) = np.empty(parts * -(-m // PANEL), np.int64), rounded(False)
+    while start < n:
+        part = corpus[start : min(start + slab, young if start < young else start * (4 if start > young else 2))]
+        launch(round_rows, threads, s, part, False, c)
         if s.failed[0]:
             return
-        launch(kernel.screen, threads, s, corpus, (start, len(part), parts, depth), rounded, rows, panels)
+        launch(screen, threads, s, corpus, (start, len(part), parts), q, c, panels, misses)
+        start += len(part)
+        if start == young < n:
+            q, c = rounded(True)
+        elif c.in_bytes and start < n and misses.sum() * (200 + d) > m * len(part) * d / 40:
+            (q, c), young = rounded(False), min(n, 4 * start)
