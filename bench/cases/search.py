@@ -25,7 +25,9 @@ def _glove(scale: float) -> WordVectors:
     count = data.scaled(100_000, scale)
     if path := data.find("glove", "glove.6B.50d.top100k.txt.gz"):
         return WordVectors.load(path, limit=count)
-    return WordVectors(map("w{}".format, range(count)), np.random.default_rng(0).standard_normal((count, 50), np.float32))
+    return WordVectors(
+        map("w{}".format, range(count)), np.random.default_rng(0).standard_normal((count, 50), np.float32)
+    )
 
 
 def _unit_rows(queries: int) -> Callable[[float], Pair]:

@@ -174,7 +174,9 @@ class Side:
         if dense is None:
             dense = gram(y)[:n, :n] if self.entries.kind == IMPLICIT else np.zeros((n, n))
         bound = self.settings.n_factors * self.settings.nonnegative
-        return self._run(kernel.solve_exactly, y, dense, bound, 30 + n * n / 4, kernel.exact_workspace_size(width), float)
+        return self._run(
+            kernel.solve_exactly, y, dense, bound, 30 + n * n / 4, kernel.exact_workspace_size(width), float
+        )
 
     def solve_by_gradients(self, other: "Side") -> np.ndarray:
         """Like `solve_exactly`, by a few steps from the present factors.
@@ -199,7 +201,9 @@ class Side:
         other.rotate(basis)
         penalty = self.update_prior()
         size, steps = kernel.gradient_workspace_size(width), _steps(e)
-        return penalty + self._run(kernel.solve_by_gradients, other.rows, g, steps, steps * (5 + width / 2), size, g.dtype)
+        return penalty + self._run(
+            kernel.solve_by_gradients, other.rows, g, steps, steps * (5 + width / 2), size, g.dtype
+        )
 
     def improve(self, other: "Side") -> np.ndarray:
         """Half a sweep."""
@@ -220,7 +224,9 @@ class Side:
     def result(self) -> Factors:
         """The factors so far, where a row without entries is what its features predict."""
         if not self.maps:
-            return Factors(self.rows, np.empty((0, min(self.settings.columns, self.settings.n_factors + 1))), np.empty(0))
+            return Factors(
+                self.rows, np.empty((0, min(self.settings.columns, self.settings.n_factors + 1))), np.empty(0)
+            )
         self.update_prior()
         rows, k = self.rows.copy(), self.settings.n_factors
         for _, columns, _ in self.maps:

@@ -21,6 +21,7 @@ _BATCH_BYTES = 32 << 20
 _MANY = 96  # queries that repay rounding to bytes
 _BYTE_SIZES = 16, 512  # of rows for which bytes are tried
 _YOUNG = 300  # rows for each place in the heaps before bytes are tried
+_MISS_CYCLES = 200  # to score a pair in float64, beside a cycle for each element
 _SAMPLE = 32  # rows that give the centre
 _NOTHING = np.empty(0, np.int32)
 
@@ -148,5 +149,5 @@ def _screen(s: Search, queries: np.ndarray, corpus: np.ndarray, parts: int, thre
         start += len(part)
         if start == young < n:
             q, c = rounded(True)
-        elif c.in_bytes and start < n and misses.sum() * (200 + d) > m * len(part) * d / 40:
+        elif c.in_bytes and start < n and misses.sum() * (_MISS_CYCLES + d) > m * len(part) * d / 40:
             (q, c), young = rounded(False), min(n, 4 * start)

@@ -31,7 +31,9 @@ _SAMPLE = 25  # lines that tell the size of the vectors if there is no header
 Block = tuple[list[bytes], np.ndarray]
 
 
-def read(path: str | os.PathLike[str], binary: bool | None, limit: int | None, errors: str) -> tuple[list[str], np.ndarray]:
+def read(
+    path: str | os.PathLike[str], binary: bool | None, limit: int | None, errors: str
+) -> tuple[list[str], np.ndarray]:
     """The tokens and their float32 vectors."""
     with open(path, "rb") as raw, gzip.open(raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw as file:
         try:

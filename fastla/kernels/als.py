@@ -215,7 +215,10 @@ def _normal_equations(e: Entries, row: int, y: Mat, a: Mat, b: Ptr, stage: Ptr) 
                 store(weighted + (j * ld + d), value * w)
                 store(b + d, fma(value, c * t, load(b + d, 1)))
         for i in range(0, a.rows, MR):
-            left, out = row_pointers(weighted + i, 1, None, a.rows - i, MR), row_pointers(a[i], ld, None, a.rows - i, MR)
+            left, out = (
+                row_pointers(weighted + i, 1, None, a.rows - i, MR),
+                row_pointers(a[i], ld, None, a.rows - i, MR),
+            )
             for d in range(i - i % nr, a.rows, nr):
                 store_tile(out, d, product_tile(count, left, ld, stage + d, ld, None, NV), None, True)
     return squares, weight

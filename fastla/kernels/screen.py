@@ -129,7 +129,17 @@ def _bar(metric: int, worst: float, terms: Ptr, fuzz: float) -> float:
 
 
 @parallel
-def _screen(task: int, worker: int, s: Search, corpus: Mat, span: tuple[int, ...], q: Coarse, c: Coarse, panels: Mat, misses: Ptr) -> None:
+def _screen(
+    task: int,
+    worker: int,
+    s: Search,
+    corpus: Mat,
+    span: tuple[int, ...],
+    q: Coarse,
+    c: Coarse,
+    panels: Mat,
+    misses: Ptr,
+) -> None:
     start, count, parts = span
     part, first, fuzz = task % parts, task // parts * PANEL, 1e-15 * s.queries.cols
     used, heap, panel = minimum(PANEL, s.queries.rows - first), part * s.queries.rows + first, aligned(panels[worker])
@@ -173,7 +183,9 @@ def _screen(task: int, worker: int, s: Search, corpus: Mat, span: tuple[int, ...
 
 
 @njit
-def screen(team: Ptr, s: Search, corpus: Mat, span: tuple[int, ...], q: Coarse, c: Coarse, panels: Mat, misses: Ptr) -> None:
+def screen(
+    team: Ptr, s: Search, corpus: Mat, span: tuple[int, ...], q: Coarse, c: Coarse, panels: Mat, misses: Ptr
+) -> None:
     """Search a slab of the corpus for many queries, whose copies are `q`.
 
     `span` is the slab's first row, its rows and its parts. `c` holds the slab's copies, and MR rows more. `panels` has

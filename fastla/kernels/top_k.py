@@ -168,7 +168,9 @@ def _estimate(rows: Mat, q: Ptr, shift: float, dots: Ptr, squares: Ptr) -> None:
     first, second, whole = stack(rows, _SUMS_BYTES), stack(rows, _SUMS_BYTES), (rows.cols - 1) // step * step
     for i in range(0, rows.rows, step):
         for lane in range(0, step, 2):
-            a, b = row_pointers(rows[minimum(i + lane, rows.rows - 1)], rows.rs, None, maximum(1, rows.rows - i - lane), 2)
+            a, b = row_pointers(
+                rows[minimum(i + lane, rows.rows - 1)], rows.rs, None, maximum(1, rows.rows - i - lane), 2
+            )
             x = load(q + whole, 1)
             u = fma(x, -shift, load_first(a + whole, rows.cols - whole, 1))
             v = fma(x, -shift, load_first(b + whole, rows.cols - whole, 1))

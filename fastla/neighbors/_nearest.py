@@ -123,7 +123,12 @@ class NearestNeighbors(BaseEstimator):
     def _tree(self, queries: Any, least_rows: float) -> KDTree | None:
         """The tree, if the metric has one and it is likely to be quicker."""
         x, power = self._fit_X, self._power()
-        if self.algorithm == "brute" or is_sparse(x) or is_sparse(queries) or not (1 <= power <= 6 or power == math.inf):
+        if (
+            self.algorithm == "brute"
+            or is_sparse(x)
+            or is_sparse(queries)
+            or not (1 <= power <= 6 or power == math.inf)
+        ):
             return None
         if x.shape[1] > _TREE_FEATURES or len(x) < least_rows * 2 ** x.shape[1] or abs(queries).max() > _TREE_RANGE[1]:
             return None
@@ -135,7 +140,9 @@ class NearestNeighbors(BaseEstimator):
     def _blocks(self, queries: Any) -> Iterator[np.ndarray]:
         height = max(1, _BLOCK_CELLS // self.n_samples_fit_)
         for at in range(0, queries.shape[0], height):
-            yield distances(self.effective_metric_, self.effective_metric_params_, queries[at : at + height], self._fit_X)
+            yield distances(
+                self.effective_metric_, self.effective_metric_params_, queries[at : at + height], self._fit_X
+            )
 
     def _nearest(self, queries: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
         metric, x = self.effective_metric_, self._fit_X

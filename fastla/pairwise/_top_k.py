@@ -69,7 +69,11 @@ def as_count(value: Any, name: str) -> int:
 
 def flatten_lists(lists: Any, count: int, name: str) -> tuple[np.ndarray | None, Any]:
     """For `count` sequences, each element's sequence and the elements; for one flat collection, None and its elements."""
-    if isinstance(lists, (str, bytes, dict)) or not hasattr(lists, "__len__") or getattr(lists, "ndim", 1) not in (1, 2):
+    if (
+        isinstance(lists, (str, bytes, dict))
+        or not hasattr(lists, "__len__")
+        or getattr(lists, "ndim", 1) not in (1, 2)
+    ):
         raise ValueError(f"{name} must be a list, or a list of {count} lists; got {type(lists).__name__}.")
     lists = np.asarray(lists) if hasattr(lists, "__array__") else list(lists)
     if not (len(lists) and hasattr(lists[0], "__len__") and not isinstance(lists[0], (str, bytes))):

@@ -13,7 +13,16 @@ from fastla._solvers.als import ITEMS, USERS, Factors, Settings, alternate, blan
 from fastla._solvers.progress import progress
 from fastla._solvers.top_k import exclusions
 from fastla.recommend import _files
-from fastla.recommend._data import SIDES, Features, Interactions, align, arrange, read_features, read_interactions, with_ids
+from fastla.recommend._data import (
+    SIDES,
+    Features,
+    Interactions,
+    align,
+    arrange,
+    read_features,
+    read_interactions,
+    with_ids,
+)
 from fastla.recommend._ids import as_ids, find, is_range, union
 from fastla.recommend._serving import Ranking, Served
 
@@ -80,7 +89,9 @@ class Recommender(Served):
             self._seen = entries[USERS].indptr, entries[USERS].indices
             if self._implicit:
                 liked = entries[USERS].indices[entries[USERS].values > 0]
-                self._popularity = (np.bincount(liked, minlength=len(data.ids[ITEMS]) + 1) / len(data.ids[USERS])).astype(dtype)
+                self._popularity = (
+                    np.bincount(liked, minlength=len(data.ids[ITEMS]) + 1) / len(data.ids[USERS])
+                ).astype(dtype)
             scaled = settings._replace(regularization=settings.regularization / unit)
             self._adopt(alternate(entries, features, scaled, seed, sweeps, watch), settings, unit)
 
@@ -137,7 +148,9 @@ class Recommender(Served):
         self._tables, self._maps = (tables[0], tables[1]), (maps[0], maps[1])
         self._feature_means = sides[0].feature_mean, sides[1].feature_mean
 
-    def fold_in_users(self, X: Any = None, y: Any = None, *, sample_weight: Any = None, user_features: Any = None) -> Self:
+    def fold_in_users(
+        self, X: Any = None, y: Any = None, *, sample_weight: Any = None, user_features: Any = None
+    ) -> Self:
         """Add users to the model, or replace them, without changing any other factor.
 
         Parameters
@@ -155,7 +168,9 @@ class Recommender(Served):
         """
         return self._fold_in(USERS, X, y, sample_weight, user_features)
 
-    def fold_in_items(self, X: Any = None, y: Any = None, *, sample_weight: Any = None, item_features: Any = None) -> Self:
+    def fold_in_items(
+        self, X: Any = None, y: Any = None, *, sample_weight: Any = None, item_features: Any = None
+    ) -> Self:
         """Like `fold_in_users`, for items. A matrix has a row for each of `user_ids_` and a column for each new item."""
         return self._fold_in(ITEMS, X, y, sample_weight, item_features)
 
@@ -185,7 +200,9 @@ class Recommender(Served):
         seen = exclusions(*data.codes, 1)
         return self._labelled(*self._rank(row, n, seen, candidates, exclude), True)
 
-    def _read_newcomers(self, side: int, X: Any, y: Any, weights: Any, table: Any) -> tuple[Interactions, Features | None]:
+    def _read_newcomers(
+        self, side: int, X: Any, y: Any, weights: Any, table: Any
+    ) -> tuple[Interactions, Features | None]:
         """Observations whose ids on `side` are the newcomers', and on the other side the model's."""
         known, name, none = self._ids, f"{SIDES[side]}_features", np.empty(0, np.int32)
         if X is None and table is None:
@@ -227,7 +244,9 @@ class Recommender(Served):
         used, places = np.unique(data.codes[1 - side], return_inverse=True)
         step = 1 if side == USERS else -1
         ids, codes = (data.ids[side], np.append(used, -1))[::step], (data.codes[side], places.astype(np.int32))[::step]
-        entries = arrange(Interactions(ids, codes, data.values, data.weights), self._values(data, 1, other.dtype), self._implicit)
+        entries = arrange(
+            Interactions(ids, codes, data.values, data.weights), self._values(data, 1, other.dtype), self._implicit
+        )
         rows = fold_in(side, entries[side], settings, other, used, prior)
         if self._implicit and features is None:
             rows[np.diff(entries[side].indptr) == 0] = 0

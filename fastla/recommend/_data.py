@@ -39,7 +39,9 @@ class Interactions(NamedTuple):
             else find(ids[side], self.ids[side], f"The {SIDES[side]} ids")[self.codes[side]]
             for side in range(2)
         )
-        return Interactions(ids, (users, items), self.values, self.weights, self.indptr if users is self.codes[0] else None)
+        return Interactions(
+            ids, (users, items), self.values, self.weights, self.indptr if users is self.codes[0] else None
+        )
 
 
 class Features(NamedTuple):
@@ -151,6 +153,8 @@ def read_features(features: Any, known: np.ndarray, column: Any, name: str, by_r
     require_finite(matrix.data if is_sparse(matrix) else matrix, name)
     rows, labelled = matrix.shape[0], ids is not None
     if ids is None:
+        if by_row and rows != len(known):
+            raise ValueError(f"{name} has {rows} rows, but the matrix X has {len(known)} of these.")
         if len(known) and (is_text(known) or known[0] < 0 or known[-1] >= rows):
             raise ValueError(
                 f"{name} has {rows} rows and no ids, so row i is id i, but the ids reach {known[-1].item()!r}. "
@@ -167,7 +171,9 @@ def read_features(features: Any, known: np.ndarray, column: Any, name: str, by_r
 
 def with_ids(known: np.ndarray, features: Features | None) -> np.ndarray:
     """`known` and the ids that have only features."""
-    if features is None or (len(known) == len(features.ids) and is_range(known) and np.array_equal(known, features.ids)):
+    if features is None or (
+        len(known) == len(features.ids) and is_range(known) and np.array_equal(known, features.ids)
+    ):
         return known
     return union(known, features.ids, "The ids of the features")
 

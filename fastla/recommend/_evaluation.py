@@ -45,7 +45,9 @@ def holdout_split(X: Any, y: Any = None, *, test_size: float = 0.2, random_state
     masks = ~held[pair_of], held[pair_of]
     if y is None:
         return tuple(sparse.csr_array((p.values, p.codes[1], p.indptr), shape=shape) for p in map(data.take, masks))
-    return tuple(_safe_indexing(a, np.flatnonzero(mask)) for a in (X, y if np.ndim(y) else data.values) for mask in masks)
+    return tuple(
+        _safe_indexing(a, np.flatnonzero(mask)) for a in (X, y if np.ndim(y) else data.values) for mask in masks
+    )
 
 
 def _metrics(owners: np.ndarray, relevant: np.ndarray, listed: np.ndarray, k: int) -> dict[str, float]:
@@ -81,7 +83,9 @@ def rank_held_out(model: Served, held: Interactions, k: int, threshold: float | 
     return _metrics(owners, columns[held.codes[1]], places, k)
 
 
-def ranking_metrics(model: Any, X: Any, y: Any = None, *, k: int = 10, threshold: float | None = None) -> dict[str, float]:
+def ranking_metrics(
+    model: Any, X: Any, y: Any = None, *, k: int = 10, threshold: float | None = None
+) -> dict[str, float]:
     """Measure a model's recommendations against held-out data, as means over the users that have a relevant item.
 
     Parameters

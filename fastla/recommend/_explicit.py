@@ -199,7 +199,9 @@ class ALS(RegressorMixin, Recommender):
             nonnegative=bool(self.nonnegative),
             exact=settings.exact or bool(self.nonnegative),
         )
-        chosen = self._choose(data, settings, unit, trial, held) if self.regularization == "auto" else self.regularization
+        chosen = (
+            self._choose(data, settings, unit, trial, held) if self.regularization == "auto" else self.regularization
+        )
         return settings._replace(regularization=float(chosen)), unit
 
     def _choose(self, data: Interactions, settings: Settings, unit: float, trial: Any, held: Any) -> float:

@@ -38,7 +38,9 @@ def _store_rounded(element: Any) -> Any:
                 emit_store(builder, builder.gep(args[0], [args[1]]), args[2])
                 return args[2]
             whole = emit_math(builder, "rint", args[2])
-            short = builder.trunc(builder.fptosi(whole, ir.VectorType(I32, vec.count)), ir.VectorType(element, vec.count))
+            short = builder.trunc(
+                builder.fptosi(whole, ir.VectorType(I32, vec.count)), ir.VectorType(element, vec.count)
+            )
             target = builder.gep(builder.bitcast(args[0], element.as_pointer()), [args[1]])
             builder.store(short, builder.bitcast(target, short.type.as_pointer()), align=1)
             return whole
@@ -90,7 +92,10 @@ def coarse_tile(typing: Any, depth: Any, rows: Any, panel: Any, in_bytes: Any, w
     vec = vec_type(panel, width)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        floats, result = context.get_value_type(vec), cgutils.alloca_once(builder, context.get_value_type(signature.return_type))
+        floats, result = (
+            context.get_value_type(vec),
+            cgutils.alloca_once(builder, context.get_value_type(signature.return_type)),
+        )
 
         def line(k: Any) -> Any:
             return emit_load(builder, builder.gep(args[2], [builder.mul(k, I64(vec.count))]), vec.count)
@@ -109,7 +114,11 @@ def coarse_tile(typing: Any, depth: Any, rows: Any, panel: Any, in_bytes: Any, w
             return builder.load(result)
         with builder.if_else(args[3]) as (of_bytes, of_shorts):
             with of_bytes:
-                run(_as(builder, line(args[0]), _I16), _add_bytes, lambda v: builder.sitofp(_join_halves(builder, v), floats))
+                run(
+                    _as(builder, line(args[0]), _I16),
+                    _add_bytes,
+                    lambda v: builder.sitofp(_join_halves(builder, v), floats),
+                )
             with of_shorts:
                 run(ir.Constant(ir.VectorType(I32, vec.count), None), _add_shorts, lambda v: builder.sitofp(v, floats))
         return builder.load(result)

@@ -60,7 +60,10 @@ def partial_dots(typing: Any, y: Any, index: Any, count: Any, ahead: Any, x: Any
             held = _registers(builder, builder.gep(x, [start]), offsets)
             with emit_loop(builder, count) as j:
                 _emit_fetch(builder, row(ahead, j), offsets)
-                values, target = _registers(builder, row(index, j), offsets), builder.gep(out, [builder.mul(j, I64(step))])
+                values, target = (
+                    _registers(builder, row(index, j), offsets),
+                    builder.gep(out, [builder.mul(j, I64(step))]),
+                )
                 total = cgutils.alloca_once(builder, held[0].type)
                 chains = [builder.fmul(a, b) for a, b in zip(values[:2], held, strict=False)]
                 for i in range(2, len(held)):

@@ -1,0 +1,104 @@
+import pickle
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn import neighbors
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from fastla.neighbors import NearestNeighbors, _nearest
+
+SETTINGS = [
+    {},
+    {"algorithm": "brute"},
+    {"p": 1},
+    {"p": 1, "algorithm": "brute"},
+    {"p": 3},
+    {"p": 3, "metric_params": {"w": np.array([1.0, 2, 3])}},
+    {"metric": "chebyshev"},
+    {"metric": "cosine", "radius": 0.05},
+    {"metric": "sqeuclidean"},
+    {"metric": "canberra"},
+    {"metric": "mahalanobis", "metric_params": {"VI": np.diag([1.0, 2, 3])}},
+    {"metric": lambda a, b: abs(a - b).sum()},
+]
+
+
+def assert_same(ours, theirs, queries):
+    for found, expected in zip(ours.kneighbors(queries), theirs.kneighbors(queries), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-7)
+    lists = (model.radius_neighbors(queries, sort_results=True) for model in (ours, theirs))
+    for found, expected in zip(*lists, strict=True):
+        assert list(map(len, found)) == list(map(len, expected))
+        np.testing.assert_allclose(np.concatenate(found), np.concatenate(expected), atol=1e-7)
+    for method in "kneighbors_graph", "radius_neighbors_graph":
+        for mode in "connectivity", "distance":
+            found, expected = (getattr(model, method)(queries, mode=mode) for model in (ours, theirs))
+            assert type(found) is type(expected)
+            assert abs(found - expected).max() < 1e-7
+
+
+@pytest.mark.parametrize("settings", SETTINGS)
+def test_like_scikit_learn(rng, settings, monkeypatch):
+    monkeypatch.setattr(_nearest, "_BLOCK_CELLS", 5000)
+    X = rng.normal(size=(30 if callable(settings.get("metric")) else 200, 3))
+    ours, theirs = NearestNeighbors(**settings).fit(X), neighbors.NearestNeighbors(**settings).fit(X)
+    assert_same(ours, theirs, None)
+    assert_same(ours, theirs, rng.normal(size=(40, 3)))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_sparse(rng, metric):
+    X = sparse.random_array((120, 30), density=0.4, rng=rng, format="csr")
+    ours, theirs = (kind(metric=metric).fit(X[:100]) for kind in (NearestNeighbors, neighbors.NearestNeighbors))
+    assert_same(ours, theirs, X[100:])
+    assert_same(ours, theirs, X[100:].toarray())
+
+
+@pytest.mark.parametrize("metric", ["precomputed", "haversine"])
+def test_metrics_with_their_own_input(rng, metric):
+    X = rng.uniform(-1.5, 1.5, (50, 2))
+    X = cdist(X, X) if metric == "precomputed" else X
+    assert_same(*(kind(metric=metric).fit(X) for kind in (NearestNeighbors, neighbors.NearestNeighbors)), None)
+
+
+@pytest.mark.parametrize("rows", [50, 5000])
+def test_far_from_the_origin(rng, rows):
+    X = rng.normal(size=(rows, 2)) + 1e8 * rng.integers(2, size=(rows, 1))
+    found = NearestNeighbors().fit(X).kneighbors(X[:40])[0]
+    np.testing.assert_allclose(found, np.sort(cdist(X[:40], X))[:, :5], rtol=1e-12)
+
+
+def test_a_row_among_its_copies_is_not_its_own_neighbour():
+    indices = NearestNeighbors(n_neighbors=2).fit(np.ones((9, 3))).kneighbors(return_distance=False)
+    assert (indices != np.arange(9)[:, None]).all()
+
+
+def test_the_tree_is_not_pickled(rng):
+    model = NearestNeighbors(p=1).fit(rng.normal(size=(200, 2)))
+    expected = model.kneighbors()
+    assert model._trees
+    assert b"KDTree" not in pickle.dumps(model)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).kneighbors(), expected)
+
+
+def test_bad_input():
+    model = NearestNeighbors().fit(np.eye(5))
+    for call, message in [
+        (model.kneighbors, "n_neighbors < n_samples_fit"),
+        (lambda: model.kneighbors(np.full((1, 5), np.nan)), "NaN"),
+        (lambda: model.radius_neighbors(radius=-1), "radius"),
+        (lambda: model.kneighbors_graph(n_neighbors=1, mode="x"), "mode"),
+        (lambda: NearestNeighbors(p=3).fit(sparse.eye_array(5)), "dense"),
+        (lambda: NearestNeighbors(metric="seuclidean").fit(np.eye(5)), "needs V"),
+        (lambda: NearestNeighbors(n_neighbors=1, metric_params={"q": 1}).fit(np.eye(5)).kneighbors(), "metric_params"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+@pytest.mark.estimator_checks
+@parametrize_with_checks([NearestNeighbors()])
+def test_protocol(estimator, check):
+    check(estimator)
