@@ -26,6 +26,8 @@ _TASK_COST = 2048  # entries
 _LAUNCH_CYCLES = 4e8  # for each thread
 _SMALL_PRODUCT = 1 << 24  # multiplications that take too little time to repay compiling
 _SAMPLE = 2048  # entries that estimate a typical y
+_RIDGE = {4: 1e-6, 8: 1e-11}  # by the factors' bytes: well above what rounding leaves of a direction that Y lacks
+_GRAM_ROWS = 8192  # converted to float64 at a time
 _SHRINK = 0.1  # what features explain of a factor keeps this much penalty, or the other side would overfit along it
 
 
@@ -131,7 +133,7 @@ class Side:
         (per_weight if settings.scale_by_count else penalty)[:k], free[:k] = settings.regularization, 1
         if settings.bias_regularization is not None:
             penalty[k + side], free[k + side] = settings.bias_regularization, 1
-        self.terms = Terms(penalty, per_weight, free, np.broadcast_to(zeros, self.rows.shape))
+        self.terms = Terms(penalty, per_weight, free, np.broadcast_to(zeros, self.rows.shape), k, _RIDGE[dtype.itemsize])
         self.maps: list[tuple[FeatureMap, slice, float]] = []  # each with its columns and their penalty
         if features is not None:
             self._attach(features)
@@ -168,11 +170,12 @@ class Side:
         for feature_map, columns, _ in self.maps[:1]:
             feature_map.rotate(basis[columns, columns])
 
-    def solve_exactly(self, y: np.ndarray, dense: np.ndarray | None = None) -> np.ndarray:
-        """Solve every row against `y`, whose Gram matrix may be given; return the objective and its penalty."""
+    def solve_exactly(self, y: np.ndarray, whole: np.ndarray | None = None) -> np.ndarray:
+        """Solve every row against `y`; return the objective and its penalty. Y'Y is of `whole`, if that is given."""
         n, width = self.settings.columns, y.shape[1]
-        if dense is None:
-            dense = gram(y)[:n, :n] if self.entries.kind == IMPLICIT else np.zeros((n, n))
+        dense, whole = np.zeros((n, n)), y if whole is None else whole
+        for at in range(0, len(whole) if self.entries.kind == IMPLICIT else 0, _GRAM_ROWS):
+            dense += gram(whole[at : at + _GRAM_ROWS, :n].astype(np.float64))  # in float32 it may be indefinite
         bound = self.settings.n_factors * self.settings.nonnegative
         return self._run(
             kernel.solve_exactly, y, dense, bound, 30 + n * n / 4, kernel.exact_workspace_size(width), float
@@ -279,7 +282,7 @@ def fold_in(
         np.maximum(prior[:, : settings.n_factors], 0, out=new.rows[:, : settings.n_factors])
     new.use_prior(prior)
     with np.errstate(all="ignore"):
-        new.solve_exactly(y, gram(other) if entries.kind == IMPLICIT else None)
+        new.solve_exactly(y, other)
     return np.ascontiguousarray(new.rows[:, :n])
 
 

@@ -13,15 +13,15 @@ _STEPS = 40  # most conjugate gradients in one update
 class FeatureMap:
     """Ridge regression of changing targets T on fixed features F, with an intercept. For M = F W + a, it minimises
 
-        sum_i weight_i (|t_i - m_i|^2 + shrink |m_i|^2) + ridge * mean(weight) * |range * W|^2
+        sum_i weight_i (|t_i - m_i|^2 + shrink |m_i|^2) + ridge * mean(weight) * variance * |range * W|^2
 
-    where `range` is each feature's largest value less its smallest, so that units do not matter. A sparse F is centred
-    implicitly. Rows of weight 0 take no part, and the mean is over the others.
+    where `range` is each feature's largest value less its smallest, so that units do not matter, and `variance` is
+    the total of the features so scaled, so that their number does not. A sparse F is centred implicitly. Rows of
+    weight 0 take no part.
     """
 
     def __init__(self, features: Any, weights: np.ndarray, ridge: float, shrink: float, columns: int) -> None:
         self.weights, self.shrink = weights, shrink
-        self.ridge = ridge * weights[weights > 0].mean()
         self.mean = weights @ features / weights.sum()
         seen = features[weights > 0]
         spread = seen.max(axis=0) - seen.min(axis=0)
@@ -31,6 +31,8 @@ class FeatureMap:
             self.features, self.centre = features @ sparse.diags_array(self.scale), self.mean * self.scale
         else:
             self.features, self.centre = (features - self.mean) * self.scale, np.zeros_like(self.mean)
+        self.squares = np.maximum(weights @ self.features**2 - weights.sum() * self.centre**2, 0)
+        self.ridge = ridge * (self.squares.sum() / seen.shape[0] or 1)
         self.coef, self.offset = np.zeros((len(self.mean), columns)), np.zeros(columns)
         self.factor = None
         if len(self.mean) <= _DIRECT:
@@ -56,7 +58,7 @@ class FeatureMap:
                 product = self._backward(self._forward(flat.reshape(right.shape)))
                 return (1 + self.shrink) * product.ravel() + self.ridge * flat
 
-            diagonal = (1 + self.shrink) * (self.weights @ self.features**2) + self.ridge
+            diagonal = (1 + self.shrink) * self.squares + self.ridge
             scaling = sparse.diags_array(np.repeat(1 / diagonal, right.shape[1]))
             operator = LinearOperator(scaling.shape, normal, dtype=float)
             flat, _ = cg(operator, right.ravel(), self.coef.ravel(), rtol=1e-4, maxiter=_STEPS, M=scaling)

@@ -45,7 +45,7 @@ _PARTIAL_BYTES, _FACTOR_BYTES = _BATCH * VECTOR_BYTES, _BATCH * 8
 _AHEAD = 16  # entries between a prefetch and its use
 _FAR = 1 << 16  # a row whose y's have more elements than this does not stay in L2 between passes
 _STAGE = 64  # entries gathered for one update of the normal matrix
-_RIDGE = 1e-12  # share of its diagonal added to the normal matrix; if that is singular, it picks the shortest answer
+_NEGLIGIBLE = 1e-12  # a penalty under this share of the normal matrix's diagonal counts as none
 _PASSES = 200  # most passes of coordinate descent
 _PAIRS = 2048  # in a task
 
@@ -67,6 +67,8 @@ class Terms(NamedTuple):
     per_weight: Ptr
     free: Ptr  # 1 for an unknown, 0 for a constant
     prior: Mat  # m, with a row stride of 0 if it is the same for all
+    factors: int  # columns before the biases
+    ridge: float  # the share of the diagonal that stands in for no penalty, to pick the shortest of many answers
 
 
 def gradient_workspace_size(width: int) -> int:
@@ -281,7 +283,7 @@ def _solve(
         loss, weight = _normal_equations(e, row, y, a, b, stage)
         trace = 0.0
         for i in range(n):
-            r[i], z[i], trace = b[i], 0, trace + a[i, i] * terms.free[i]
+            r[i], z[i], trace = b[i], 0, trace + a[i, i] * (i < terms.factors)
             for j in range(i):
                 a[i, j] = a[j, i]
         for i in range(n):
@@ -290,7 +292,8 @@ def _solve(
         for i in range(n):
             pull, gap = terms.penalty[i] + terms.per_weight[i] * weight, np.float64(v[i]) - prior[i]
             loss += pull * gap * gap - (b[i] + r[i]) * v[i]
-            pull = maximum(pull, _RIDGE * trace)
+            size = where(i < terms.factors, trace / terms.factors, a[i, i])
+            pull = where(pull > _NEGLIGIBLE * size, pull, terms.ridge * size)
             r[i] -= pull * gap
             a[i, i] += pull
         loss -= _descend_coordinates(a, r, terms.free, z, v, bound) if bound else _eliminate(a, r, terms.free, z)

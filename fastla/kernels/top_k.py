@@ -210,6 +210,7 @@ def _scan(task: int, worker: int, s: Search, corpus: Mat, parts: int, narrow: Ma
             lane = first_lane(best >= worst * scale)
             while lane < minimum(step, rows.rows - i):
                 worst = offer(s, query, task, corpus, top + i + lane, s.work[worker])
+                worst = where(worst == 0 and length == 0 and not euclidean, np.inf, worst)  # all scores are 0
                 lane = first_lane((best >= worst * scale) & (iota(best) > lane))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, Options, StrOptions
 
+from fastla._runtime.blas import single_blas_thread
 from fastla._solvers.als import ITEMS, USERS, Factors, Settings, alternate, blank_rows, fold_in, row_numbers
 from fastla._solvers.progress import progress
 from fastla._solvers.top_k import exclusions
@@ -139,7 +140,7 @@ class Recommender(Served):
             scale = np.where(np.arange(settings.columns) < k, unit**0.5, 1)
             scale[k + side : k + side + 1] = unit
             table = np.empty((len(rows) + 1, settings.columns), rows.dtype)
-            maps.append(coef * np.append(scale[:k], unit)[: coef.shape[1]])
+            maps.append(np.multiply(coef, np.append(scale[:k], unit)[: coef.shape[1]], order="C"))
             with np.errstate(over="ignore", invalid="ignore"):
                 np.multiply(rows[:, : settings.columns], scale.astype(rows.dtype), out=table[:-1])
             # An unknown id has average features, except that for implicit feedback popularity stands in.
@@ -238,7 +239,8 @@ class Recommender(Served):
                 raise ValueError(f"The model was fitted with {len(mean)} {SIDES[side]} features; got {count}.")
             if names and features.names and names != features.names:
                 raise ValueError(f"The {SIDES[side]} features must be the columns {names}, in that order.")
-            fitted = align(features, data.ids[side]) @ coef[:-1] + (coef[-1] - mean @ coef[:-1])
+            with single_blas_thread():
+                fitted = align(features, data.ids[side]) @ coef[:-1] + (coef[-1] - mean @ coef[:-1])
         prior = _prior(side, settings, fitted, len(data.ids[side]), other.dtype)
         # Only the rows of the other side that occur are copied.
         used, places = np.unique(data.codes[1 - side], return_inverse=True)

@@ -55,6 +55,7 @@ def read_pairs(X: Any, name: str = "X") -> tuple[np.ndarray, np.ndarray]:
     """The two columns of ids."""
     if not hasattr(X, "shape"):
         X = np.array(X, object)
+        X = X.reshape(0, 2) if X.shape == (0,) else X
     if is_sparse(X) or len(X.shape) != 2 or X.shape[1] != 2:
         kind = "a sparse matrix of " * is_sparse(X)
         raise ValueError(f"{name} must have a column of user ids and one of item ids; got {kind}shape {X.shape}.")

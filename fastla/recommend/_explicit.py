@@ -44,8 +44,8 @@ class ALS(RegressorMixin, Recommender):
         Multiply each factor's penalty by the number, or total weight, of its ratings.
     nonnegative : bool, default=False
         Keep the factors non-negative. With ``use_bias=False`` this is NMF with missing values.
-    feature_regularization : float, default=10.0
-        The ridge penalty on the map from side features to factors and biases, with features scaled to a range of 1.
+    feature_regularization : float, default=1.0
+        The ridge penalty on the map from side features to factors and biases. It does not depend on their units.
     n_iter_no_change : int, default=3
         Stop after this many sweeps that do not lower the error on `validation`.
     solver : {"auto", "cg", "cholesky"}, default="auto"
@@ -88,7 +88,7 @@ class ALS(RegressorMixin, Recommender):
         bias_regularization: float = 5.0,
         scale_by_count: bool = False,
         nonnegative: bool = False,
-        feature_regularization: float = 10.0,
+        feature_regularization: float = 1.0,
         n_iter_no_change: int = 3,
         solver: str = "auto",
         dtype: Any = np.float32,

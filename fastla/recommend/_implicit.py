@@ -28,8 +28,8 @@ class ImplicitALS(Recommender):
     max_iter : int, default=15
         Sweeps over the users and then the items.
     random_state : int, RandomState or None
-    feature_regularization : float, default=10.0
-        The ridge penalty on the map from side features to factors, with features scaled to a range of 1.
+    feature_regularization : float, default=1.0
+        The ridge penalty on the map from side features to factors. It does not depend on their units.
     n_iter_no_change : int, default=3
         Stop after this many sweeps that do not raise NDCG at 10 on `validation`.
     solver : {"auto", "cg", "cholesky"}, default="auto"
@@ -62,7 +62,7 @@ class ImplicitALS(Recommender):
         max_iter: int = 15,
         random_state: Any = None,
         *,
-        feature_regularization: float = 10.0,
+        feature_regularization: float = 1.0,
         n_iter_no_change: int = 3,
         solver: str = "auto",
         dtype: Any = np.float32,

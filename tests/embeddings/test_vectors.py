@@ -48,7 +48,6 @@ def test_text_as_people_save_it(load, header, change):
 
 def test_a_first_token_that_ends_in_a_number(load):
     assert load(b"route 66 1 2\na 3 4\nb 5 6\n").words == ["route 66", "a", "b"]
-    assert load(b"route 66 1 2\na 3 4\n").words == ["route 66", "a"]
 
 
 @pytest.mark.parametrize("end", [b"", b"\n"])

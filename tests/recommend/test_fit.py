@@ -214,12 +214,12 @@ def test_repeats_and_weights(rng):
 
 @both
 def test_early_stopping_keeps_the_best_sweep(rng, kind, capsys):
-    train, test = holdout_split(ratings(rng, share=0.3), random_state=0)
-    model = kind(8, 0.01, max_iter=60, random_state=0, verbose=True).fit(train, validation=test)
+    train, test = holdout_split(ratings(rng), random_state=0)
+    model = kind(8, 0.5, max_iter=60, random_state=0, verbose=True).fit(train, validation=test)
     best = (np.argmin if kind is ALS else np.argmax)(model.validation_history_)
     assert len(model.loss_history_) == model.n_iter_ == best + 4
     assert "validation" in capsys.readouterr().err
-    assert_same(model, kind(8, 0.01, max_iter=best + 1, random_state=0).fit(train))
+    assert_same(model, kind(8, 0.5, max_iter=best + 1, random_state=0).fit(train))
 
 
 @both
