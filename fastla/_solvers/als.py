@@ -116,7 +116,8 @@ def _steps(e: Entries) -> int:
     weights = np.abs((e.values if e.kind == IMPLICIT else e.weights)[:: max(1, len(e.values) // _SAMPLE)], dtype=float)
     size = math.sqrt(np.mean(weights * weights))
     spread = size / max(np.median(weights), 20 if e.kind == IMPLICIT else 1e-300)
-    return round(min(_MOST_STEPS, _STEPS + 2 * math.log2(max(1, spread))))
+    excess = max(1, spread**2, size / 35 if e.kind == IMPLICIT else 1)
+    return round(min(_MOST_STEPS, _STEPS + math.log2(excess)))
 
 
 class Side:

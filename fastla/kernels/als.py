@@ -44,6 +44,7 @@ _BATCH = 32  # entries whose y's stay in L1 between their two uses in a pass
 _PARTIAL_BYTES, _FACTOR_BYTES = _BATCH * VECTOR_BYTES, _BATCH * 8
 _AHEAD = 16  # entries between a prefetch and its use
 _FAR = 1 << 16  # a row whose y's have more elements than this does not stay in L2 between passes
+_ENOUGH = 0.05  # of a well-conditioned row's squared residual, the share that may be left for the next sweep
 _STAGE = 64  # entries gathered for one update of the normal matrix
 _NEGLIGIBLE = 1e-12  # a penalty under this share of the normal matrix's diagonal counts as none
 _PASSES = 200  # most passes of coordinate descent
@@ -154,8 +155,10 @@ def _descend(
             store(scaling + d, inverse)
         loss += reduce_sum(dense) + _penalty(v, terms, row, weight, width)
         rho = np.float64(reduce_sum(norm))
-        small = 1e-10 * rho
+        small = where(steps > 2, 1e-10, _ENOUGH) * rho
         for turn in range(steps):
+            if not rho > small:
+                break
             dense = zero
             for d in range(0, width, step):
                 product = load(diagonal + d, 1) * load(p + d, 1)
@@ -163,7 +166,7 @@ def _descend(
                 store(q + d, product)
             job = _PRODUCT if turn + 1 < steps else _CURVATURE  # the last step needs no new residual
             curvature = _visit(e, first, last, end, y, p, q, job)[0] + reduce_sum(dense)
-            if not (curvature > 0 and rho > small):
+            if not curvature > 0:
                 break
             alpha, norm = rho / curvature, zero
             loss -= alpha * rho
