@@ -63,7 +63,7 @@ def _search(name: str, work: str, queries: int, target: float) -> Case:
         name,
         f"{work}, GloVe 100,000 x 50 at length 1, k=10",
         _unit_rows(queries),
-        lambda pair: lambda: top_k(*pair, _K, metric="dot")[1],
+        lambda pair: lambda: top_k(pair[0], pair[1], _K, metric="dot")[1],
         {"scikit-learn": _scikit_learn, "faiss": _faiss},
         Measure("score missed", _shortfall, 1e-6),
         target,

@@ -109,6 +109,14 @@ def gram(y: np.ndarray) -> np.ndarray:
     return out
 
 
+def exact_gram(y: np.ndarray) -> np.ndarray:
+    """Y'Y from products in float64; one from float32 may be indefinite."""
+    total = np.zeros((y.shape[1],) * 2)
+    for at in range(0, len(y), _GRAM_ROWS):
+        total += gram(y[at : at + _GRAM_ROWS].astype(np.float64))
+    return total
+
+
 def _steps(e: Entries) -> int:
     """Large and uneven weights make a row's problem ill-conditioned, and need more conjugate gradients."""
     if e.kind == UNWEIGHTED:
@@ -126,7 +134,8 @@ class Side:
     def __init__(self, side: int, entries: Entries, settings: Settings, features: Any = None) -> None:
         self.side, self.entries, self.settings = side, entries, settings
         k, count, dtype = settings.n_factors, len(entries.indptr) - 1, entries.values.dtype
-        self.rows, self.spare = blank_rows(count, side, settings, dtype), None
+        self.rows = blank_rows(count, side, settings, dtype)
+        self.spare: np.ndarray | None = None  # where `rotate` writes
         self.active = entries.indptr[1:] > entries.indptr[:-1]
         cost = entries.indptr + _ROW_COST * np.arange(count + 1)
         self.cuts = np.append(np.unique(np.searchsorted(cost, np.arange(0, cost[-1], _TASK_COST))), count)
@@ -134,7 +143,9 @@ class Side:
         (per_weight if settings.scale_by_count else penalty)[:k], free[:k] = settings.regularization, 1
         if settings.bias_regularization is not None:
             penalty[k + side], free[k + side] = settings.bias_regularization, 1
-        self.terms = Terms(penalty, per_weight, free, np.broadcast_to(zeros, self.rows.shape), k, _RIDGE[dtype.itemsize])
+        self.terms = Terms(
+            penalty, per_weight, free, np.broadcast_to(zeros, self.rows.shape), k, _RIDGE[dtype.itemsize]
+        )
         self.maps: list[tuple[FeatureMap, slice, float]] = []  # each with its columns and their penalty
         if features is not None:
             self._attach(features)
@@ -171,12 +182,11 @@ class Side:
         for feature_map, columns, _ in self.maps[:1]:
             feature_map.rotate(basis[columns, columns])
 
-    def solve_exactly(self, y: np.ndarray, whole: np.ndarray | None = None) -> np.ndarray:
-        """Solve every row against `y`; return the objective and its penalty. Y'Y is of `whole`, if that is given."""
+    def solve_exactly(self, y: np.ndarray, dense: np.ndarray | None = None) -> np.ndarray:
+        """Solve every row against `y`; return the objective and its penalty. `dense` is G, if that is known."""
         n, width = self.settings.columns, y.shape[1]
-        dense, whole = np.zeros((n, n)), y if whole is None else whole
-        for at in range(0, len(whole) if self.entries.kind == IMPLICIT else 0, _GRAM_ROWS):
-            dense += gram(whole[at : at + _GRAM_ROWS, :n].astype(np.float64))  # in float32 it may be indefinite
+        if dense is None:
+            dense = exact_gram(y[:, :n]) if self.entries.kind == IMPLICIT else np.zeros((n, n))
         bound = self.settings.n_factors * self.settings.nonnegative
         return self._run(
             kernel.solve_exactly, y, dense, bound, 30 + n * n / 4, kernel.exact_workspace_size(width), float
@@ -190,17 +200,15 @@ class Side:
         """
         k, e, width = self.settings.n_factors, self.entries, self.rows.shape[1]
         sample = other.rows[e.indices[:: max(1, len(e.indices) // _SAMPLE)]]
-        typical = gram(sample) / len(sample)
         basis, g = np.eye(width, dtype=sample.dtype), np.zeros((2, width), sample.dtype)
-        dense = gram(other.rows) if e.kind == IMPLICIT else typical
+        dense = gram(other.rows) if e.kind == IMPLICIT else gram(sample) / len(sample)
         if not np.isfinite(dense).all():
             return np.full(2, np.nan)
         values, basis[:k, :k] = np.linalg.eigh(dense[:k, :k])
-        g[0, :k] = np.maximum(values, 0) * (e.kind == IMPLICIT)
-        g[1] = np.einsum("ij,ij->j", typical @ basis, basis)
-        # A direction that Y hardly has must not get a huge step. A few entries dominate a row of implicit feedback,
-        # so there the typical y says little about directions.
-        g[1, :k] = g[1, :k].mean() if e.kind == IMPLICIT else g[1, :k] + 1e-3 * g[1, :k].mean()
+        if e.kind == IMPLICIT:  # a few entries dominate a row, so a typical y says little about directions
+            g[0, :k], g[1, :k] = np.maximum(values, 0), np.vdot(sample, sample) / (len(sample) * k)
+        else:  # a direction that Y hardly has must not get a huge step
+            g[1, :k], g[1, k:] = np.maximum(values, 0) + 1e-3 * values.mean(), dense.diagonal()[k:]
         self.rotate(basis)
         other.rotate(basis)
         penalty = self.update_prior()
@@ -273,17 +281,17 @@ def alternate(
 
 
 def fold_in(
-    side: int, entries: Entries, settings: Settings, other: np.ndarray, used: np.ndarray, prior: np.ndarray
+    side: int, entries: Entries, settings: Settings, other: np.ndarray, dense: np.ndarray | None, prior: np.ndarray
 ) -> np.ndarray:
-    """Solve new rows exactly, without padding. The columns of `entries` are the rows `used` of the unpadded `other`."""
+    """Solve new rows exactly, without padding. The columns of `entries` are the rows of the unpadded `other`."""
     new, n = Side(side, entries, settings), settings.columns
-    y = blank_rows(len(used), 1 - side, settings, other.dtype)
-    y[:, :n], new.rows[:] = other[used], prior
+    y = blank_rows(len(other), 1 - side, settings, other.dtype)
+    y[:, :n], new.rows[:] = other, prior
     if settings.nonnegative:
         np.maximum(prior[:, : settings.n_factors], 0, out=new.rows[:, : settings.n_factors])
     new.use_prior(prior)
     with np.errstate(all="ignore"):
-        new.solve_exactly(y, other)
+        new.solve_exactly(y, dense)
     return np.ascontiguousarray(new.rows[:, :n])
 
 

@@ -13,7 +13,7 @@ from fastla.kernels.simd.coarse import HAS_BYTES, LENGTH, PER_WORD, cosine_error
 from fastla.kernels.top_k import COSINE, DOT, EUCLIDEAN, PAD, Search
 
 METRICS = {"cosine": COSINE, "dot": DOT, "euclidean": EUCLIDEAN}
-_FEW = 6  # up to this many queries do not repay rounding the corpus
+_FEW = 12  # up to this many queries do not repay rounding the corpus
 _SMALL = 300_000  # nor do this many cycles of work
 _SLAB_BYTES = 4 << 20  # rounded rows that all workers read, from the last level of cache
 _BATCH = 8192  # queries at a time
@@ -22,6 +22,7 @@ _MANY = 96  # queries that repay rounding to bytes
 _BYTE_SIZES = 16, 512  # of rows for which bytes are tried
 _YOUNG = 300  # rows for each place in the heaps before bytes are tried
 _MISS_CYCLES = 200  # to score a pair in float64, beside a cycle for each element
+_PREVIEW = 5000  # elements looked at first, for each place in the heaps
 _SAMPLE = 32  # rows that give the centre
 _NOTHING = np.empty(0, np.int32)
 
@@ -95,7 +96,7 @@ def _search(
     zeros = np.zeros(-(-d // PAD) * PAD)
     singly = m * n * (4 + d * corpus.itemsize / 24)
     few = m <= _FEW or singly < _SMALL
-    threads = threads_for((singly if few else n * (m + 64) * (d + 8) / 32) + m * k * 300)
+    threads = threads_for((singly if few else n * (m + 64) * (d + 8) / 32) + m * k * 600)
     # Each part fills heaps of its own, so there are only as many as the threads need.
     tasks = m if few else -(-m // PANEL)
     parts = 1 if tasks >= 8 * threads else max(1, min(threads // math.gcd(threads, tasks), n // (8 * k)))
@@ -134,18 +135,31 @@ def _screen(s: Search, queries: np.ndarray, corpus: np.ndarray, parts: int, thre
         words, terms = np.zeros((slab + MR, width), np.float32), np.zeros((slab + MR, 4), np.float32)
         return q, q._replace(words=words, terms=terms, errors=errors)
 
-    # Bytes halve the work on a pair, but let more through: too many while the heaps are young, and for some data always.
+    # Bytes halve the work on a pair but let more through: too many while the heaps are young, and for some data.
     start, slab = 0, min(n, max(256, _SLAB_BYTES // (4 * len(s.zeros) // PER_WORD + 16)))
     young = _YOUNG * parts * s.scores.shape[1]
     young = young if HAS_BYTES and m >= _MANY and _BYTE_SIZES[0] <= d <= _BYTE_SIZES[1] and 2 * young < n else n
-    panels = np.zeros((threads, (len(s.zeros) + 3) * PANEL), np.float32)
+    # A first look at some rows spares most of the entries that a young heap would take and soon drop.
+    k = s.scores.shape[1]
+    preview, groups = k * (25 + _PREVIEW // (d + 12)), max(MR, min(n, 3 * k + 24))
+    panels = np.zeros((threads, (len(s.zeros) + 3 + groups) * PANEL), np.float32)
     misses, (q, c) = np.empty(parts * -(-m // PANEL), np.int64), rounded(False)
     while start < n:
         part = corpus[start : min(start + slab, young if start < young else start * (4 if start > young else 2))]
         launch(round_rows, threads, s, part, False, c)
         if s.failed[0]:
             return
-        launch(screen, threads, s, corpus, (start, len(part), parts), q, c, panels, misses)
+        launch(
+            screen,
+            threads,
+            s,
+            corpus,
+            (start, len(part), parts, preview * (start == 0 and n > 16 * k * parts), groups),
+            q,
+            c,
+            panels,
+            misses,
+        )
         start += len(part)
         if start == young < n:
             q, c = rounded(True)

@@ -175,12 +175,12 @@ class WordVectors:
         same = np.array([index.setdefault(fold(word), row) for row, word in enumerate(self.words[: len(corpus)])])
         names, words = _questions(questions)
         rows = np.array([index.get(fold(word), -1) for word in words], np.int64).reshape(-1, 4)
-        known = (rows >= 0).all(axis=1)
+        known = rows.min(axis=1) >= 0
         if not known.any():
             raise ValueError(f"None of the {len(rows)} questions has all four of its words in the vocabulary.")
         rows, sections = rows[known], dict.fromkeys(names, (0, 0))
         used, places = np.unique(rows[:, :3], return_inverse=True)
-        units, forms = _unit(corpus[used]), {row: [] for row in used.tolist()}  # type: ignore[var-annotated]
+        units, forms = _unit(corpus[used]), {row: list[int]() for row in used.tolist()}
         for row in np.flatnonzero(np.isin(same, used)).tolist():
             forms[same[row]].append(row)
         given = [forms[a] + forms[b] + forms[c] for a, b, c in rows[:, :3].tolist()]
@@ -209,7 +209,7 @@ def _questions(questions: Any) -> tuple[list[str], list[str]]:
     """Each question's section, and all their words in a row."""
     is_file = isinstance(questions, (str, os.PathLike))
     lines = Path(questions).read_text("utf-8-sig").split("\n") if is_file else questions
-    names, words, section = [], [], ""
+    names, words, section = list[str](), list[str](), ""
     for number, line in enumerate(lines, 1):
         fields = line.split() if isinstance(line, str) else list(line)
         if isinstance(line, str) and fields and fields[0].startswith(":"):

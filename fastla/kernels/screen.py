@@ -8,21 +8,22 @@ only c is centred, and the test is on q.c / |q|. The left side is estimated from
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from fastla._runtime.jit import njit
-from fastla._runtime.machine import MR, NV, VECTOR_BYTES
+from fastla._runtime.machine import LINE_BYTES, MR, NV, VECTOR_BYTES
 from fastla._runtime.team import parallel
-from fastla._runtime.views import Mat, Ptr, aligned, block, stack
+from fastla._runtime.views import Mat, Ptr, aligned, block, mat, stack
 from fastla.kernels.pack import ceil_div, pack
 from fastla.kernels.simd import (
     any_lane,
     first_lane,
     fma,
     iota,
+    lanes,
     load,
     maximum,
     minimum,
+    prefetch,
     reduce_max,
     reduce_sum,
     row_pointers,
@@ -36,7 +37,10 @@ from fastla.kernels.top_k import COSINE, DOT, EUCLIDEAN, PAD, ROWS, Search, load
 
 PANEL = NV * VECTOR_BYTES // 4  # queries across a tile
 STEP, SLACK, OFFSET, SIZE = range(4)  # the columns of `Coarse.terms`
-_TILE_BYTES, _QUERY_BYTES = 4 * PANEL * (MR + 2), 8 * PANEL * 3
+_TILE_BYTES, _QUERY_BYTES = 4 * PANEL * (MR + 3), 8 * PANEL * 3
+_HALVINGS = 9
+_WAIT = 8  # pairs that are scored together
+_QUEUE_BYTES = 8 * (_WAIT + MR * PANEL)
 _HUGE = 1e9  # a row this many units long is not estimated
 
 
@@ -87,14 +91,19 @@ def _round_to_bytes(row: Ptr, size: int, scale: float, signed: bool, words: Ptr,
 @parallel
 def _round(task: int, worker: int, s: Search, x: Mat, queries: bool, out: Coarse) -> None:
     row, centre = s.work[worker], s.zeros if queries and s.metric == DOT else out.centre
+    line = LINE_BYTES * lanes(x) // VECTOR_BYTES
     for i in range(task * ROWS, minimum(task * ROWS + ROWS, x.rows)):
+        for at in range(0, minimum(x.cols, 8 * line), line):
+            prefetch(x[i + 8] + at)
         length = load_row(x[i], x.cs, x.cols, s.zeros if s.metric == COSINE else centre, row)
         if length - length != 0:
             s.failed[0] = 1
+        # A zero row's cosine is 0, as if it lay a step of 1 away in a direction of its own.
+        aside = where(s.metric == COSINE and length == 0, 1 / out.unit, 0.0)
         if s.metric == COSINE:
             length = normalise(row, x.cols, length, centre)
         unit = length if queries and s.metric == DOT and length > 0 else out.unit
-        known = length / unit < _HUGE and (length == 0 or length > 1e-300)
+        known = length / unit + aside < _HUGE and (length == 0 or length > 1e-300)
         n, scale, error = where(known, length / unit, 0.0), where(known and length > 0, 1 / length, 0.0), 0.0
         if out.in_bytes:
             scale, error = _round_to_bytes(row, x.cols, scale, queries, out.words[i], out.depth)
@@ -105,7 +114,7 @@ def _round(task: int, worker: int, s: Search, x: Mat, queries: bool, out: Coarse
         step, terms = where(scale > 0, 1 / (scale * unit), 0.0), out.terms[i]
         terms[STEP], terms[SIZE] = step, where(known, n, np.inf)
         terms[SLACK] = error if queries else out.errors[0] * n + out.errors[1] * error * step
-        terms[OFFSET] = where(known, where(s.metric == DOT, 0.0, -0.499999 * n * n), np.inf)
+        terms[OFFSET] = where(known, where(s.metric == DOT, 0.0, -0.499999 * (n * n + aside * aside)), np.inf)
 
 
 @njit
@@ -128,6 +137,35 @@ def _bar(metric: int, worst: float, terms: Ptr, fuzz: float) -> float:
     return where(bar == bar, bar, -np.inf)
 
 
+@njit
+def _floors(c: Coarse, first: int, last: int, panel: Ptr, steps: Ptr, peaks: Mat, floors: Ptr) -> None:
+    """Replace each lane's count in `floors` by a value that so many of these rows reach, which an empty heap lacks.
+
+    The rows are dealt into groups, a row of `peaks` each, and the value is found by bisection on the groups' best.
+    """
+    nothing, step, group = splat(panel, -np.inf, NV), load(steps, NV), 0
+    for g in range(peaks.rows):
+        store(peaks[g], nothing)
+    for i in range(first, last - MR + 1, MR):
+        tile = coarse_tile(c.depth, row_pointers(c.words[i], c.words.rs, None, MR, MR), panel, c.in_bytes, NV)
+        for r in range(MR):
+            terms, peak = c.terms[i + r], peaks[group + r]
+            offset = where(terms[OFFSET] > 0, -np.inf, 1.00001 * terms[OFFSET])
+            store(peak, maximum(fma(fma(tile[r], terms[STEP], -terms[SLACK]), step, offset), load(peak, NV)))
+        group = where(group + 2 * MR > peaks.rows, 0, group + MR)
+    low, high, wanted, floor = -nothing, nothing, load(floors, NV), nothing
+    for g in range(peaks.rows):
+        value = load(peaks[g], NV)
+        low, high = minimum(where(value > nothing, value, low), low), maximum(value, high)
+    for _ in range(_HALVINGS):
+        middle, count = 0.5 * (low + high), splat(panel, 0, NV)
+        for g in range(peaks.rows):
+            count = where(load(peaks[g], NV) > middle, count + 1, count)
+        enough = count >= wanted
+        low, high, floor = where(enough, middle, low), where(enough, high, middle), where(enough, middle, floor)
+    store(floors, floor)
+
+
 @parallel
 def _screen(
     task: int,
@@ -140,16 +178,20 @@ def _screen(
     panels: Mat,
     misses: Ptr,
 ) -> None:
-    start, count, parts = span
+    start, count, parts, preview, groups = span
     part, first, fuzz = task % parts, task // parts * PANEL, 1e-15 * s.queries.cols
     used, heap, panel = minimum(PANEL, s.queries.rows - first), part * s.queries.rows + first, aligned(panels[worker])
     pack(block(q.words, first, 0, used, q.depth + q.in_bytes), None, PANEL, panel)
     bars, constants = stack(panel, _TILE_BYTES), stack(np.float64, _QUERY_BYTES)
-    steps, spill = bars + PANEL, bars + 2 * PANEL
+    steps, floors, spill = bars + PANEL, bars + 2 * PANEL, bars + 3 * PANEL
+    top, last = part * count // parts, (part + 1) * count // parts
     for lane in range(PANEL):
         bars[lane], steps[lane], query, own = np.inf, 0, first + lane, constants + 3 * lane
+        floors[lane] = s.scores.cols if preview else -np.inf
         if lane >= used:
             continue
+        for at in range(s.starts[query], s.stops[query] if preview else 0):
+            floors[lane] += start + top <= s.excluded[at] < start + top + preview
         n, length, worst = np.float64(q.terms[query, SIZE]), s.lengths[query], s.scores[heap + lane, 0]
         own[0], own[1], own[2] = 1 / q.unit, 0.499999 * n * n, where(n < np.inf, 1e-25, np.inf)
         if s.metric == DOT:
@@ -157,8 +199,17 @@ def _screen(
             own[2] += fuzz * q.centre[s.queries.cols] / q.unit + where(own[0] < np.inf, 0.0, np.inf)
         if s.metric == EUCLIDEAN or length > 0 or worst < 0:  # otherwise every score is 0, and the heap is full
             bars[lane], steps[lane] = _bar(s.metric, worst, own, fuzz), q.terms[query, STEP]
-    last, missed = (part + 1) * count // parts, 0
-    for i in range(part * count // parts, last, MR):
+    if preview:
+        peaks = mat(panel + (q.depth + 1) * PANEL, groups, PANEL, PANEL, 1)
+        _floors(c, top, minimum(top + preview, last), panel, steps, peaks, floors)
+        for lane in range(used):
+            margin = constants[3 * lane + 2] + where(s.metric == COSINE, fuzz / q.unit / q.unit, 0.0)
+            tied = s.metric != EUCLIDEAN and s.lengths[first + lane] == 0
+            floors[lane] = where(tied, -np.inf, floors[lane] - margin)
+            bars[lane] = maximum(floors[lane], bars[lane])
+    queue, estimates, waiting = stack(np.int64, _QUEUE_BYTES), stack(panel, _QUEUE_BYTES), 0
+    missed, line = 0, LINE_BYTES * lanes(corpus) // VECTOR_BYTES
+    for i in range(top, last, MR):
         tile = coarse_tile(c.depth, row_pointers(c.words[i], c.words.rs, None, MR, MR), panel, c.in_bytes, NV)
         terms, step, best = c.terms[i], load(steps, NV), splat(panel, -np.inf, NV)
         for r in range(MR):
@@ -166,19 +217,28 @@ def _screen(
             best = maximum(estimate, best)
             store(spill + r * PANEL, estimate)
         hits = best > load(bars, NV)
+        # Pairs that pass wait in a queue while their rows are fetched.
         while any_lane(hits):
             lane = first_lane(hits)
-            hits, passed = hits & (iota(best) > lane), 0
+            hits = hits & (iota(best) > lane)
             for r in range(MR):
-                passed |= (spill[r * PANEL + lane] > bars[lane]) << r
-            passed &= (1 << minimum(MR, last - i)) - 1
-            while passed:
-                before, index = s.scores[heap + lane, 0], start + i + trailing_zeros(passed)
+                estimate = spill[r * PANEL + lane]
+                queue[waiting], estimates[waiting] = (i + r) * PANEL + lane, estimate
+                waiting += (estimate > bars[lane]) & (i + r < last)
+            for at in range(0, minimum(corpus.cols, 4 * line), line):
+                prefetch(corpus[start + queue[maximum(waiting - 1, 0)] // PANEL] + at)
+        if waiting < _WAIT and i + MR < last:
+            continue
+        for at in range(waiting):
+            index, lane = start + queue[at] // PANEL, queue[at] % PANEL
+            if estimates[at] > bars[lane]:
+                before = s.scores[heap + lane, 0]
                 worst = offer(s, first + lane, heap + lane, corpus, index, s.work[worker])
-                bars[lane], passed = _bar(s.metric, worst, constants + 3 * lane, fuzz), passed & (passed - 1)
+                bars[lane] = maximum(floors[lane], _bar(s.metric, worst, constants + 3 * lane, fuzz))
                 missed += worst == before
                 if worst == 0 and s.metric != EUCLIDEAN and s.lengths[first + lane] == 0:
                     bars[lane] = np.inf
+        waiting = 0
     misses[task] = missed
 
 
@@ -188,7 +248,8 @@ def screen(
 ) -> None:
     """Search a slab of the corpus for many queries, whose copies are `q`.
 
-    `span` is the slab's first row, its rows and its parts. `c` holds the slab's copies, and MR rows more. `panels` has
-    room for a packed panel for each worker. Each task writes to `misses` how many pairs it scored in vain.
+    `span` is the slab's first row, its rows and its parts, then the rows (or 0) and groups for `_floors`. `c` holds the
+    slab's copies, and MR rows more. `panels` has room for each worker's packed panel and groups.
+    Each task writes to `misses` how many pairs it scored in vain.
     """
     _screen(team, span[2] * ceil_div(s.queries.rows, PANEL), s, corpus, span, q, c, panels, misses)

@@ -17,6 +17,7 @@ from fastla._runtime.team import parallel
 from fastla._runtime.views import Mat, Ptr, block, stack
 from fastla.kernels.pack import ceil_div
 from fastla.kernels.simd import (
+    Vec,
     convert,
     first_lane,
     fma,
@@ -60,12 +61,19 @@ class Search(NamedTuple):
     failed: Ptr  # set if a row or a score is not finite
 
 
+@njit(inline=True)
+def _piece(source: Ptr, stride: int, at: int, size: int, like: Vec) -> Vec:
+    """Elements of a row from `at` on, as a vector of the type of `like`; zeros follow its end."""
+    whole = stride == 1 and at + PAD <= size
+    return convert(load(source + at, like) if whole else gather(source + at * stride, stride, size - at, like), like)
+
+
 @njit
 def load_row(source: Ptr, stride: int, size: int, centre: Ptr, row: Ptr) -> float:
     """Write ``source - centre`` to the padded `row`, and return its length without overflow or underflow."""
     total = splat(row, 0, 2)
     for d in range(0, size, PAD):
-        value = convert(gather(source + d * stride, stride, size - d, total), row) - load(centre + d, 2)
+        value = _piece(source, stride, d, size, total) - load(centre + d, 2)
         total = fma(value, value, total)
         store(row + d, value)
     squares = reduce_sum(total)
@@ -137,9 +145,19 @@ def offer(s: Search, query: int, heap: int, corpus: Mat, index: int, row: Ptr) -
         low, size = where(s.excluded[low + half] <= index, low + half, low), size - half
     if size and s.excluded[low] == index:
         return scores[0]
-    q = s.queries[query]
-    length = load_row(corpus[index], corpus.cs, corpus.cols, q if s.metric == EUCLIDEAN else s.zeros, row)
-    score = -length if s.metric == EUCLIDEAN else row_dot(q, row, corpus.cols)
+    q, c, stride, size = s.queries[query], corpus[index], corpus.cs, corpus.cols
+    centre = q if s.metric == EUCLIDEAN else s.zeros
+    products = squares = splat(q, 0, 2)
+    d = 0
+    while d < size:
+        value = _piece(c, stride, d, size, squares)
+        products, value = fma(value, load(q + d, 2), products), value - load(centre + d, 2)
+        squares, d = fma(value, value, squares), d + PAD
+    score, length = reduce_sum(products), 0.0
+    if s.metric != DOT:
+        length = reduce_sum(squares)
+        length = sqrt(length) if 1e-280 < length < 1e280 else load_row(c, stride, size, centre, row)
+        score = -length if s.metric == EUCLIDEAN else score
     if score - score + (length - length) != 0:
         s.failed[0] = 1
     elif s.metric == COSINE and length > 0:

@@ -138,7 +138,9 @@ class NearestNeighbors(BaseEstimator):
         return tree if _TREE_RANGE[0] < max(tree.maxes.max(), -tree.mins.min()) < _TREE_RANGE[1] else None
 
     def _blocks(self, queries: Any) -> Iterator[np.ndarray]:
-        height = max(1, _BLOCK_CELLS // self.n_samples_fit_)
+        # A block stays in cache if it can, but each reads the whole of the fitted data, so it should not be thin.
+        most = max(1, _BLOCK_CELLS // self.n_samples_fit_)
+        height = min(most, max(most // 8, 4 * self.n_features_in_))
         for at in range(0, queries.shape[0], height):
             yield distances(
                 self.effective_metric_, self.effective_metric_params_, queries[at : at + height], self._fit_X

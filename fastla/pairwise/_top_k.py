@@ -68,7 +68,7 @@ def as_count(value: Any, name: str) -> int:
 
 
 def flatten_lists(lists: Any, count: int, name: str) -> tuple[np.ndarray | None, Any]:
-    """For `count` sequences, each element's sequence and the elements; for one flat collection, None and its elements."""
+    """Each element's list among `count` lists, or None for one flat collection; and the elements."""
     if (
         isinstance(lists, (str, bytes, dict))
         or not hasattr(lists, "__len__")

@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, Options, StrOptions
 
 from fastla._runtime.blas import single_blas_thread
-from fastla._solvers.als import ITEMS, USERS, Factors, Settings, alternate, blank_rows, fold_in, row_numbers
+from fastla._solvers.als import ITEMS, USERS, Factors, Settings, alternate, blank_rows, exact_gram, fold_in, row_numbers
 from fastla._solvers.progress import progress
 from fastla._solvers.top_k import exclusions
 from fastla.recommend import _files
@@ -45,6 +45,7 @@ class Recommender(Served):
     }
     _maps: tuple[np.ndarray, np.ndarray]  # each side's `FeatureMap.table`, with no rows if it has no features
     _feature_means: tuple[np.ndarray, np.ndarray]
+    _grams: dict[int, np.ndarray]  # Y'Y of a side, from the first fold-in of implicit feedback that needs it
 
     def _values(self, data: Interactions, unit: float, dtype: np.dtype) -> np.ndarray:
         """The values as the row solvers take them."""
@@ -129,7 +130,7 @@ class Recommender(Served):
                 return since >= self.n_iter_no_change
 
             run(watch)
-        vars(self).update(best)
+        self.__dict__.update(best)
         self.loss_history_, self.validation_history_, self.n_iter_ = np.array(losses), np.array(figures), len(losses)
 
     def _adopt(self, sides: tuple[Factors, Factors], settings: Settings, unit: float) -> None:
@@ -147,6 +148,7 @@ class Recommender(Served):
             table[-1] = _prior(side, settings, maps[-1][-1:] * (not self._implicit), 1, rows.dtype)[0, : len(scale)]
             tables.append(table)
         self._tables, self._maps = (tables[0], tables[1]), (maps[0], maps[1])
+        self._grams = {}
         self._feature_means = sides[0].feature_mean, sides[1].feature_mean
 
     def fold_in_users(
@@ -172,7 +174,7 @@ class Recommender(Served):
     def fold_in_items(
         self, X: Any = None, y: Any = None, *, sample_weight: Any = None, item_features: Any = None
     ) -> Self:
-        """Like `fold_in_users`, for items. A matrix has a row for each of `user_ids_` and a column for each new item."""
+        """Like `fold_in_users`, for items. A matrix has a row for each user and a column for each new item."""
         return self._fold_in(ITEMS, X, y, sample_weight, item_features)
 
     def recommend_for_history(
@@ -247,9 +249,13 @@ class Recommender(Served):
         step = 1 if side == USERS else -1
         ids, codes = (data.ids[side], np.append(used, -1))[::step], (data.codes[side], places.astype(np.int32))[::step]
         entries = arrange(
-            Interactions(ids, codes, data.values, data.weights), self._values(data, 1, other.dtype), self._implicit
+            Interactions((ids[0], ids[1]), (codes[0], codes[1]), data.values, data.weights),
+            self._values(data, 1, other.dtype),
+            self._implicit,
         )
-        rows = fold_in(side, entries[side], settings, other, used, prior)
+        if self._implicit and 1 - side not in self._grams:
+            self._grams = self._grams | {1 - side: exact_gram(other)}
+        rows = fold_in(side, entries[side], settings, other[used], self._grams.get(1 - side), prior)
         if self._implicit and features is None:
             rows[np.diff(entries[side].indptr) == 0] = 0
         if not np.isfinite(rows).all():
@@ -266,7 +272,8 @@ class Recommender(Served):
         before, added = [row_numbers(self._seen[0]), self._seen[1]], list(data.codes)
         before[side], added[side] = old[before[side]], new[added[side]]
         kept = np.bincount(new, minlength=len(ids[side]))[before[side]] == 0
-        seen = exclusions(*(np.concatenate([a[kept], b]) for a, b in zip(before, added, strict=True)), len(ids[USERS]))
+        rows, columns = (np.concatenate([a[kept], b]) for a, b in zip(before, added, strict=True))
+        seen = exclusions(rows, columns, len(ids[USERS]))
         if side == ITEMS and self._implicit:
             popularity = np.zeros(len(tables[side]), tables[side].dtype)
             popularity[old] = self._popularity[:-1]
@@ -274,6 +281,7 @@ class Recommender(Served):
             popularity[new] = np.bincount(fans, minlength=len(new)) / len(ids[USERS])
             self._popularity = popularity
         self.user_ids_, self.item_ids_ = ids
+        self._grams = {key: gram for key, gram in self._grams.items() if key != side}
         self._tables, self._seen = (tables[0], tables[1]), (np.append(0, seen.stops), seen.indices)
         return self
 

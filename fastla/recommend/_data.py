@@ -140,7 +140,7 @@ def read_features(features: Any, known: np.ndarray, column: Any, name: str, by_r
 
     With `by_row`, X is a matrix, whose rows a data frame's rows match in order.
     """
-    ids = None
+    ids: Any = None
     if isinstance(features, Mapping):
         ids, features = list(features), list(features.values())
     elif isinstance(features, tuple) and len(features) == 2:

@@ -57,7 +57,7 @@ def _metrics(owners: np.ndarray, relevant: np.ndarray, listed: np.ndarray, k: in
     if not len(keys):
         raise ValueError("No user has a relevant item.")
     wanted = (np.arange(len(listed))[:, None] << 31 | listed).ravel()  # -1 stays -1
-    hits = np.zeros(listed.shape, bool)
+    hits: np.ndarray = np.zeros(listed.shape, bool)
     hits.flat[np.intersect1d(wanted, keys, return_indices=True)[1]] = True  # an item that is listed twice counts once
     hits, counts = hits[counts > 0], counts[counts > 0]
     possible = np.minimum(counts, k)
@@ -155,5 +155,5 @@ def map_at_k(relevant: Any, recommended: Any, k: int = 10) -> float:
 
 
 def ndcg_at_k(relevant: Any, recommended: Any, k: int = 10) -> float:
-    """Return the mean sum of 1 / log2(rank + 1) over the hits, as a share of the best possible. See `precision_at_k`."""
+    """Return the mean sum of 1 / log2(rank + 1) over the hits, as a share of its most. See `precision_at_k`."""
     return _of_lists(relevant, recommended, k)["ndcg"]

@@ -69,7 +69,7 @@ def _build(cls: Any, header: dict[str, Any], archive: zipfile.ZipFile) -> Any:
     model = cls(**header["parameters"] | {"dtype": np.dtype(header["parameters"]["dtype"]).type})
     vars(model).update({name: _read(archive, key) for key, name in _SINGLE.items()})
     vars(model).update({name: tuple(_read(archive, key) for key in keys) for keys, name in _PAIRED.items()})
-    model._model, model.n_iter_ = header["model"], len(model.loss_history_)
+    model._model, model._grams, model.n_iter_ = header["model"], {}, len(model.loss_history_)
     if not _consistent(model):
         raise ValueError("its arrays do not fit together")
     return model

@@ -10,7 +10,7 @@ from fastla._estimator import fit_method
 from fastla._solvers.als import Settings
 from fastla.recommend._base import Recommender
 from fastla.recommend._data import Interactions
-from fastla.recommend._evaluation import ranking_metrics, rank_held_out
+from fastla.recommend._evaluation import rank_held_out, ranking_metrics
 
 
 class ImplicitALS(Recommender):

@@ -142,8 +142,8 @@ class Served(BaseEstimator):
     def _rank(self, queries: np.ndarray, n: int, seen: Exclusions, candidates: Any, exclude: Any) -> Ranking:
         """Scores and places of the best items for rows of the users' table."""
         scores, places = self._search(queries, self._tables[ITEMS][:-1], DOT, n, seen, candidates, exclude)
-        if len(self._popularity) and (cold := ~queries.any(axis=1)).any():
-            # With a query of 0 the others cost nothing.
+        if len(self._popularity) and (cold := np.asarray(~queries.any(axis=1))).any():
+            # The other users get a query of 0, which costs little.
             weights, corpus = cold[:, None].astype(queries.dtype), self._popularity[:-1, None]
             popular = self._search(weights, corpus, DOT, n, seen, candidates, exclude)
             scores[cold], places[cold] = popular[0][cold], popular[1][cold]

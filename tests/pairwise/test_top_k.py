@@ -118,6 +118,15 @@ def test_long_search_with_the_real_plan(rng, metric):
         check(rows[-100:], rows, 1, metric)
 
 
+@metrics
+def test_excluded_rows_do_not_count_towards_the_best(rng, route, metric):
+    queries, corpus = rng.normal(size=(20, 6)), rng.normal(size=(900, 6))
+    order = np.argsort(-all_scores(queries, corpus, metric))
+    for gone in 1, 9, 200:
+        found = top_k(queries, corpus, 2, metric=metric, exclude=order[:, :gone])[1]
+        np.testing.assert_array_equal(found, order[:, gone : gone + 2])
+
+
 def test_batches_of_queries(rng, monkeypatch):
     monkeypatch.setattr(plan, "_BATCH", 1)
     corpus = rng.normal(size=(1100, 5))

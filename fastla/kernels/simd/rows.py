@@ -7,7 +7,6 @@ wider matrix is taken in strips. The vector that all rows meet then stays in reg
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
