@@ -90,10 +90,10 @@ class Recommender(Served):
             entries = arrange(part, self._values(part, unit, dtype), self._implicit)
             self._seen = entries[USERS].indptr, entries[USERS].indices
             if self._implicit:
-                liked = entries[USERS].indices[entries[USERS].values > 0]
-                self._popularity = (
-                    np.bincount(liked, minlength=len(data.ids[ITEMS]) + 1) / len(data.ids[USERS])
-                ).astype(dtype)
+                fans = np.diff(entries[ITEMS].indptr)
+                disliked = entries[USERS].indices[entries[USERS].values <= 0]
+                fans -= np.bincount(disliked, minlength=len(fans))
+                self._popularity = np.append(fans / len(data.ids[USERS]), 0).astype(dtype)
             scaled = settings._replace(regularization=settings.regularization / unit)
             self._adopt(alternate(entries, features, scaled, seed, sweeps, watch), settings, unit)
 
@@ -162,8 +162,8 @@ class Recommender(Served):
             Each user's whole history, as in `fit`. Items that the model does not know are ignored. The rows of a
             matrix become the ids after the last; its columns are `item_ids_`. X may be None if there are features.
         user_features : optional
-            As in `fit`, which must have had them too. Beside a matrix, or for ids that follow the last, they need
-            no ids.
+            As in `fit`, which must have had them too. A row for a known user who is not in X is not used. Without
+            `y` they need no ids, and then stand for the ids after the last.
 
         Returns
         -------
@@ -214,18 +214,19 @@ class Recommender(Served):
         if X is not None:
             data = read_interactions(self._ordered(X), y, weights, self._implicit)
         column, by_row = (self._model["id_columns"] or [None] * 2)[side], X is not None and y is None
-        features = None if table is None else read_features(table, data.ids[side], column, name, by_row)
-        ids = list(data.ids)
-        if by_row or (X is None and features is not None and not features.labelled):
-            if not is_range(known[side]):
-                raise ValueError(f"The new {SIDES[side]}s need ids: pass pairs and y, and features with their ids.")
-            if by_row and len(ids[1 - side]) != len(known[1 - side]):
+        ids, first = list(data.ids), len(known[side]) if y is None else 0
+        if by_row:
+            if len(ids[1 - side]) != len(known[1 - side]):
                 sizes = f"{len(known[1 - side])} {SIDES[1 - side]}s; got {len(ids[1 - side])}"
                 raise ValueError(f"X must have a {('column', 'row')[side]} for each of the model's {sizes}.")
-            ids[side], ids[1 - side] = ids[side] + len(known[side]), known[1 - side]
+            ids[side], ids[1 - side] = ids[side] + first, known[1 - side]
             data = data._replace(ids=(ids[0], ids[1]))
-            if features is not None and not features.labelled:
-                features = features._replace(ids=features.ids + len(known[side]))
+        features = None if table is None else read_features(table, ids[side], column, name, by_row, first)
+        if (by_row or (first and features and not features.labelled)) and not is_range(known[side]):
+            raise ValueError(f"The new {SIDES[side]}s need ids: pass pairs and y, and features with their ids.")
+        if features:  # a table of all features must not wipe out the history of those that are not in X
+            wanted = (find(known[side], features.ids, name) < 0) | (find(ids[side], features.ids, name) >= 0)
+            features = features._replace(ids=features.ids[wanted], matrix=features.matrix[wanted])
         ids[side], ids[1 - side] = with_ids(ids[side], features), known[1 - side]
         data = data.among((ids[0], ids[1]))
         return data.take(data.codes[1 - side] >= 0), features
@@ -242,7 +243,7 @@ class Recommender(Served):
             if names and features.names and names != features.names:
                 raise ValueError(f"The {SIDES[side]} features must be the columns {names}, in that order.")
             with single_blas_thread():
-                fitted = align(features, data.ids[side]) @ coef[:-1] + (coef[-1] - mean @ coef[:-1])
+                fitted = align(features, data.ids[side], mean) @ coef[:-1] + (coef[-1] - mean @ coef[:-1])
         prior = _prior(side, settings, fitted, len(data.ids[side]), other.dtype)
         # Only the rows of the other side that occur are copied.
         used, places = np.unique(data.codes[1 - side], return_inverse=True)
@@ -264,6 +265,8 @@ class Recommender(Served):
 
     def _fold_in(self, side: int, X: Any, y: Any, sample_weight: Any, table: Any) -> Self:
         data, features = self._read_newcomers(side, X, y, sample_weight, table)
+        if not len(data.ids[side]):
+            return self
         name, ids, tables = f"The {SIDES[side]} ids", list(self._ids), list(self._tables)
         ids[side] = union(ids[side], data.ids[side], name)
         old, new = find(ids[side], self._ids[side], name), find(ids[side], data.ids[side], name)

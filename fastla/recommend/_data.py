@@ -9,10 +9,10 @@ from scipy import sparse
 from fastla._checks import as_floats, as_matrix, as_sparse, as_weights, is_sparse, require_finite
 from fastla._solvers.als import group, row_numbers, transposed
 from fastla.kernels.als import IMPLICIT, UNWEIGHTED, WEIGHTED, Entries
-from fastla.recommend._ids import as_ids, encode, find, is_range, is_text, union
+from fastla.recommend._ids import as_ids, encode, find, is_text, union
 
 SIDES = ("user", "item")
-_PAIRS_HINT = "For a list of user and item ids, pass the ratings or counts as y (y=1 for plain clicks)."
+_PAIRS_HINT = "With two columns of user and item ids, pass the ratings or counts as y (y=1 for plain clicks)."
 
 
 class Interactions(NamedTuple):
@@ -110,6 +110,9 @@ def _dense(X: Any, name: str) -> np.ndarray:
         dense = as_matrix(X.astype(float) if hasattr(X, "iloc") else X, name)
     except ValueError as error:
         raise ValueError(f"Without y, {name} must be a users x items matrix. {_PAIRS_HINT} ({error})") from error
+    named = all(isinstance(label, str) for label in getattr(X, "columns", [0]))
+    if named and dense.shape[1] <= 4 and len(dense) > 10 and not np.isnan(dense).any():
+        raise ValueError(f"{name} looks like a list of interactions. {_PAIRS_HINT} For a matrix, pass an array.")
     if dense.shape[1] == 2 and len(dense) > 2 and np.asarray(X).dtype.kind in "iu":
         raise ValueError(f"{name} has two columns of integers. {_PAIRS_HINT} For a matrix of two items, pass floats.")
     return dense
@@ -135,10 +138,12 @@ def arrange(data: Interactions, values: np.ndarray, implicit: bool) -> tuple[Ent
     return by_user, by_item
 
 
-def read_features(features: Any, known: np.ndarray, column: Any, name: str, by_row: bool = False) -> Features:
+def read_features(
+    features: Any, known: np.ndarray, column: Any, name: str, by_row: bool = False, first: int = 0
+) -> Features:
     """Side features with their ids. `column` is the name of the ids' column in X, and `known` the ids in X.
 
-    With `by_row`, X is a matrix, whose rows a data frame's rows match in order.
+    With `by_row`, X is a matrix, whose rows a data frame's rows match in order. Rows without ids count from `first`.
     """
     ids: Any = None
     if isinstance(features, Mapping):
@@ -156,12 +161,12 @@ def read_features(features: Any, known: np.ndarray, column: Any, name: str, by_r
     if ids is None:
         if by_row and rows != len(known):
             raise ValueError(f"{name} has {rows} rows, but the matrix X has {len(known)} of these.")
-        if len(known) and (is_text(known) or known[0] < 0 or known[-1] >= rows):
+        if len(known) and (is_text(known) or known[0] < 0 or known[-1] >= first + rows):
             raise ValueError(
                 f"{name} has {rows} rows and no ids, so row i is id i, but the ids reach {known[-1].item()!r}. "
                 "Give a row for each, or pass (ids, matrix), a dict, or a data frame indexed by id."
             )
-        ids = np.arange(rows)
+        ids = np.arange(first, first + rows)
     ids = as_ids(ids, f"The ids of {name}")
     if len(ids) != rows or len(encode(ids)[0]) != rows:
         raise ValueError(f"{name} must have one distinct id for each of its {rows} rows.")
@@ -172,20 +177,20 @@ def read_features(features: Any, known: np.ndarray, column: Any, name: str, by_r
 
 def with_ids(known: np.ndarray, features: Features | None) -> np.ndarray:
     """`known` and the ids that have only features."""
-    if features is None or (
-        len(known) == len(features.ids) and is_range(known) and np.array_equal(known, features.ids)
-    ):
+    if features is None or (np.array_equal(known, features.ids)):
         return known
     return union(known, features.ids, "The ids of the features")
 
 
-def align(features: Features, known: np.ndarray) -> Any:
+def align(features: Features, known: np.ndarray, mean: np.ndarray | None = None) -> Any:
     """A row for each of `known`, which include the features' ids. One without features gets their mean."""
     rows = np.full(len(known), -1)
     rows[find(known, features.ids, "The ids of the features")] = np.arange(len(features.ids))
     matrix = features.matrix
     if (rows < 0).any():
         # A sparse row's zeros mean "has no such tag", and the mean would not be sparse.
-        filler = sparse.csr_array((1, matrix.shape[1])) if is_sparse(matrix) else matrix.mean(axis=0)
-        matrix = sparse.vstack([matrix, filler], format="csr") if is_sparse(matrix) else np.vstack([matrix, filler])
+        if is_sparse(matrix):
+            matrix = sparse.vstack([matrix, sparse.csr_array((1, matrix.shape[1]))], format="csr")
+        else:
+            matrix = np.vstack([matrix, matrix.mean(axis=0) if mean is None else mean])
     return matrix[rows]

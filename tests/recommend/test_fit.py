@@ -287,6 +287,7 @@ def test_every_form_of_features(described, monkeypatch):
         ({"X": sparse.csr_array([[np.nan]])}, "NaN"),
         ({"X": sparse.csr_array(([1.0], [7], [0, 1]), shape=(1, 3))}, "not a valid sparse"),
         ({"X": np.ones((5, 2), int)}, "pass the ratings"),
+        ({"X": pd.DataFrame(np.ones((20, 3)), columns=["user", "item", "rating"])}, "list of interactions"),
         ({"X": [["a", "b"]]}, "pass the ratings"),
         ({"X": np.ones((2, 3)), "y": [1, 2]}, "column of user ids"),
         ({"X": np.ones((0, 2)), "y": []}, "no observed"),

@@ -150,6 +150,17 @@ def test_fold_in_of_matrices_and_features(kind, rng):
         model.fold_in_users(user_features={99: [1, 2, 3]})
 
 
+def test_a_table_of_all_features_changes_only_the_newcomers(kind, table, rng):
+    features = pd.DataFrame(rng.normal(size=(27, 2)), [*ITEMS, 300, 310])
+    model = kind(5, 1.0, random_state=0).fit(table[["user", "item"]], table.value, item_features=features[:25])
+    before = model.item_factors_.copy()
+    model.fold_in_items([["u00", 300]], [5], item_features=features).fold_in_items(item_features=features)
+    np.testing.assert_array_equal(model.item_factors_[:25], before)
+    assert model.item_factors_[25:].any(axis=1).tolist() == [True, True]
+    with pytest.raises(ValueError, match="need ids"):
+        model.fold_in_items(item_features=np.ones((1, 2)))
+
+
 def test_not_fitted(kind, tmp_path):
     for call in kind().predict, kind().recommend, kind().similar_items, kind().fold_in_users, kind().save:
         with pytest.raises(NotFittedError):
