@@ -39,6 +39,7 @@ class Settings(NamedTuple):
     nonnegative: bool = False
     exact: bool = False
     feature_regularization: float = 1.0
+    start: float = 0.01  # least size of the first factors for ratings of size 1
 
     @property
     def columns(self) -> int:
@@ -299,6 +300,10 @@ def _start(items: Side, seed: int) -> None:
     settings, k = items.settings, items.settings.n_factors
     draws = np.random.default_rng(seed).random((np.count_nonzero(items.active), k), np.float32)
     if items.entries.kind == IMPLICIT:
-        items.rows[items.active, :k] = draws * 0.05
+        draws *= 0.3  # from a much smaller start, the penalty crushes all but the direction of popularity
+    elif settings.nonnegative:
+        draws /= math.sqrt(k)
     else:
-        items.rows[items.active, :k] = (draws if settings.nonnegative else draws - 0.5) / math.sqrt(k)
+        # From a small start the strong directions grow first, but only a penalty evens out the sizes of the two sides.
+        draws = (draws - 0.5) * (max(settings.start, 1 / (1 + 10 * settings.regularization)) / math.sqrt(k))
+    items.rows[items.active, :k] = draws

@@ -219,7 +219,13 @@ class ALS(RegressorMixin, Recommender):
 
         @functools.cache
         def error(step: int) -> float:
-            trial(data, settings._replace(regularization=start * 2.0**step), unit, min(self.max_iter, _TRIAL_SWEEPS))
+            # Factors that start small would not be fully grown in so few sweeps.
+            trial(
+                data,
+                settings._replace(regularization=start * 2.0**step, start=1.0),
+                unit,
+                min(self.max_iter, _TRIAL_SWEEPS),
+            )
             return self._validate(held)
 
         at, way = 0, 1 if error(1) < error(0) else -1

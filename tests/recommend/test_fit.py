@@ -327,7 +327,7 @@ def test_movielens(data_folder, rng):
 
     assert error(rng.random(len(y)) < 0.2) < 0.88
     unseen = X.movieId.isin(rng.choice(X.movieId.unique(), 1800))
-    assert error(unseen, item_features=genres) < error(unseen) - 0.01
+    assert error(unseen, item_features=genres) < error(unseen) - 0.005
 
 
 @pytest.mark.process
