@@ -1,0 +1,1 @@
+"""Exact attention in tiles: softmax(Q K' + mask) V and its gradients, without the matrix of scores."""
