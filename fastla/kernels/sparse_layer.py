@@ -1,0 +1,92 @@
+"""The product of a layer whose input is mostly zeros, and the conversions that it needs."""
+
+from fastla._runtime.jit import njit
+from fastla._runtime.team import parallel
+from fastla._runtime.views import Mat, Ptr, block
+from fastla.kernels.activation import Epilogue, finish
+from fastla.kernels.pack import ceil_div
+from fastla.kernels.simd import fma, lanes, load, load_first, minimum, reduce_sum, splat, store, store_first, where
+from fastla.kernels.spans import load_upto
+from fastla.kernels.sparse import Csr
+
+_HEIGHT = 16  # rows in a task
+WIDE = 8  # vectors of a row of C that are summed in registers
+_SCANNED = 256  # rows in a task of compressing
+_COUNTED = 1 << 20  # elements that are counted in floating point, which is exact this far
+
+
+@njit
+def sparse_rows(x: Csr, index: Ptr | None, top: int, b: Mat, c: Mat, add: bool) -> None:
+    """C = X B or C += X B for the rows of X from `top` on, or given `index`, for rows ``index[top:]``."""
+    j = 0
+    while j < c.cols:
+        used = c.cols - j
+        for i in range(c.rows):
+            row = top + i if index is None else index[top + i]
+            start, stop, out = x.indptr[row], x.indptr[row + 1], c[i] + j
+            if used >= WIDE * lanes(c):
+                wide = load(out, WIDE) if add else splat(c, 0, WIDE)
+                for at in range(start, stop):
+                    wide = fma(load(b[x.indices[at]] + j, WIDE), x.data[at], wide)
+                store(out, wide)
+            else:
+                edge = load_first(out, used if add else 0, 4)
+                for at in range(start, stop):
+                    edge = fma(load_first(b[x.indices[at]] + j, used, 4), x.data[at], edge)
+                store_first(out, edge, used)
+        j += (WIDE if used >= WIDE * lanes(c) else 4) * lanes(c)
+
+
+@parallel
+def _sparse_block(task: int, worker: int, x: Csr, b: Mat, c: Mat, height: int, add: bool, e: Epilogue) -> None:
+    out = block(c, task * height, 0, height, c.cols)
+    sparse_rows(x, None, task * height, b, out, add)
+    finish(out, task * height, 0, e)
+
+
+@njit
+def sparse_layer_product(team: Ptr, x: Csr, b: Mat, c: Mat, add: bool, e: Epilogue) -> None:
+    """C = X B or C += X B, and then the epilogue. Rows of B and C are contiguous."""
+    height = _HEIGHT * minimum(ceil_div(c.rows, 16 * _HEIGHT), 8)
+    _sparse_block(team, ceil_div(c.rows, height), x, b, c, height, add, e)
+
+
+@njit
+def transpose_rows(x: Csr, index: Ptr, count: int, out: Csr) -> None:
+    """Write the transpose of rows ``index[:count]``, by a counting sort. `out` has one spare place in `indptr`."""
+    for j in range(x.cols + 2):
+        out.indptr[j] = 0
+    for i in range(count):
+        for at in range(x.indptr[index[i]], x.indptr[index[i] + 1]):
+            out.indptr[x.indices[at] + 2] += 1
+    for j in range(x.cols):
+        out.indptr[j + 2] += out.indptr[j + 1]
+    for i in range(count):
+        for at in range(x.indptr[index[i]], x.indptr[index[i] + 1]):
+            end = out.indptr + (x.indices[at] + 1)
+            place = end[0]
+            out.data[place], out.indices[place], end[0] = x.data[at], i, place + 1
+
+
+@parallel
+def _scan(task: int, worker: int, x: Mat, out: Csr, write: bool) -> None:
+    for i in range(task * _SCANNED, minimum((task + 1) * _SCANNED, x.rows)):
+        row = x[i]
+        if write:
+            at, stop, j = out.indptr[i], out.indptr[i + 1], 0
+            while at < stop and j < x.cols:  # a zero is written too, and then overwritten, which saves a branch
+                value = row[j]
+                out.data[at], out.indices[at] = value, j
+                at, j = at + (value != 0), j + 1
+        else:
+            for first in range(0, x.cols, _COUNTED):
+                counts = splat(x, 0, 1)
+                for j in range(first, minimum(first + _COUNTED, x.cols), lanes(x)):
+                    counts += where(load_upto(row + j, x.cols - j) != 0, splat(x, 1, 1), 0)
+                out.indptr[i + 1] += int(reduce_sum(counts))
+
+
+@njit
+def compress(team: Ptr, x: Mat, out: Csr, write: bool) -> None:
+    """Add the number of non-zeros in each contiguous row to ``out.indptr[1:]``, or once those are summed, `write`."""
+    _scan(team, ceil_div(x.rows, _SCANNED), x, out, write)
