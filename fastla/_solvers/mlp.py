@@ -11,6 +11,7 @@ from fastla._runtime.blas import single_blas_thread
 from fastla._runtime.machine import LINE_BYTES, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
 from fastla._solvers.layers import aligned_zeros, layer_forward, product_cycles
+from fastla._solvers.sources import compressed, sample_rows
 from fastla.kernels.activation import IDENTITY
 from fastla.kernels.mlp import (
     ACCUMULATE,
@@ -27,7 +28,6 @@ from fastla.kernels.mlp import (
 from fastla.kernels.optimizer import PLAIN, SPAN, Rule
 from fastla.kernels.product import workspace_size
 from fastla.kernels.sparse import Csr, to_csr
-from fastla.kernels.sparse_layer import compress
 
 _NONE = np.empty(0)
 _LAUNCH_CYCLES = 5e8  # work for one thread between two looks for Ctrl-C
@@ -49,19 +49,14 @@ def forward(x: Any, weights: Sequence[np.ndarray], biases: Sequence[np.ndarray],
     return x
 
 
-def _without_zeros(x: np.ndarray) -> Csr | None:
-    """The non-zeros of a C-ordered matrix, if they are few."""
-    sample = x[:: max(1, len(x) // 64)]
-    if np.count_nonzero(sample != 0) > _SPARSE_SHARE * sample.size:
-        return None
-    threads, indptr = threads_for(x.size), np.zeros(len(x) + 1, np.int64)
-    launch(compress, threads, x, Csr(np.empty(0, x.dtype), np.empty(0, np.int32), indptr, *x.shape), False)
-    count = np.cumsum(indptr, out=indptr)[-1]
-    if count > _SPARSE_SHARE * x.size:
-        return None
-    out = Csr(np.zeros(count, x.dtype), np.zeros(count, np.int32), indptr, *x.shape)
-    launch(compress, threads, x, out, True)
-    return out
+def _nonzeros(x: Any, units: int) -> Csr | None:
+    """X as a sparse matrix, if it is one or if that is quicker for a first layer of this many units."""
+    if not isinstance(x, np.ndarray):
+        return to_csr(x)
+    wide = x.shape[1] * units >= _SPARSE_WEIGHTS and units * x.itemsize >= 2 * LINE_BYTES
+    if wide and (sample_rows(x) != 0).mean() < _SPARSE_SHARE:
+        return compressed(x, np.zeros(x.shape[1], x.dtype), x.dtype)
+    return None
 
 
 class Trainer:
@@ -83,15 +78,13 @@ class Trainer:
         dtype, size, line = x.dtype, x.dtype.itemsize, LINE_BYTES // x.dtype.itemsize
         self.alpha, self.batch, self.steps = alpha, batch, 0
         self._y, self._weights, self._shapes = np.ascontiguousarray(y, dtype), weights, list(itertools.pairwise(units))
-        self._dense = np.ascontiguousarray(x) if isinstance(x, np.ndarray) else None
-        rows = to_csr(x) if self._dense is None else None
-        if self._dense is not None and units[0] * units[1] >= _SPARSE_WEIGHTS and units[1] >= 2 * line:
-            rows = _without_zeros(self._dense)
+        rows = _nonzeros(x, units[1])
+        self._dense = np.ascontiguousarray(x) if rows is None else None
         self._sparse = None
         if rows is not None:
             most = np.sort(np.diff(rows.indptr))[-batch:].sum()
             room = np.empty(most, dtype), np.empty(most, np.int32), np.empty(units[0] + 2, np.int64)
-            self._dense, self._sparse = None, (rows, Csr(*room, units[0], batch))
+            self._sparse = rows, Csr(*room, units[0], batch)
 
         # Each layer starts a cache line, and a sample's row is an odd number of lines, to spread over the cache.
         widths = (-(-n // line) * line for n in (units[0] if rows is None else 0, *units[1:]))
@@ -174,7 +167,10 @@ class Trainer:
         with np.errstate(all="ignore"):
             self.parameters[:], self._gradients[:] = parameters, 0
             loss, _, mass = self._run(ACCUMULATE, rows, Rule(PLAIN))
-            w, gradient = parameters[: self._penalised], self._gradients.sum(axis=0, dtype=np.float64)
+            w, gradient = (
+                parameters[: self._penalised],
+                self._gradients.sum(axis=0, dtype=np.float64) * (mass / len(rows)),
+            )
             gradient[: len(w)] += self.alpha * w
             return (loss + self.alpha / 2 * float(np.square(w).sum())) / mass, gradient / mass
 

@@ -233,14 +233,14 @@ def run_batches(
     """Go through the first n samples of `order` in batches, where `cut` is n, the batch size and the steps so far.
 
     X is `dense`, or `sparse` along with room for the transpose of a batch. `TRAIN` takes a step after each batch, and
-    `ACCUMULATE` adds up the gradient of the weighted loss in `net.g`. Returns the weighted sum of the losses and the
-    sum over the steps of the weights' squared norm.
+    `ACCUMULATE` adds up in `net.g` the gradient of the weighted loss over the mean weight. Returns the weighted sum of
+    the losses, and the sum over the steps of the weights' squared norm.
     """
     n, batch, step = cut
     loss = norms = 0.0
     for start in range(0, n, batch):
         count, weights = minimum(batch, n - start), net.layers[1, BIASES]
-        scale, shards = 1 / (count * t.mean_weight) if mode == TRAIN else 1.0, ceil_div(count, net.height)
+        scale, shards = 1 / (t.mean_weight * (count if mode == TRAIN else 1)), ceil_div(count, net.height)
         within = solo(team) if shards > 1 else team  # a step of one task leaves the team free
         _propagate(team, shards, within, mode, net, dense, sparse, t, order + start, count, scale)
         loss += _total(net.sums, ceil_div(count, ROWS))

@@ -1,18 +1,15 @@
-"""The product of a layer whose input is mostly zeros, and the conversions that it needs."""
+"""The product of a layer whose input is mostly zeros, and the transpose that its gradient needs."""
 
 from fastla._runtime.jit import njit
 from fastla._runtime.team import parallel
 from fastla._runtime.views import Mat, Ptr, block
 from fastla.kernels.activation import Epilogue, finish
 from fastla.kernels.pack import ceil_div
-from fastla.kernels.simd import fma, lanes, load, load_first, minimum, reduce_sum, splat, store, store_first, where
-from fastla.kernels.spans import load_upto
+from fastla.kernels.simd import fma, lanes, load, load_first, minimum, splat, store, store_first
 from fastla.kernels.sparse import Csr
 
 _HEIGHT = 16  # rows in a task
 WIDE = 8  # vectors of a row of C that are summed in registers
-_SCANNED = 256  # rows in a task of compressing
-_COUNTED = 1 << 20  # elements that are counted in floating point, which is exact this far
 
 
 @njit
@@ -66,27 +63,3 @@ def transpose_rows(x: Csr, index: Ptr, count: int, out: Csr) -> None:
             end = out.indptr + (x.indices[at] + 1)
             place = end[0]
             out.data[place], out.indices[place], end[0] = x.data[at], i, place + 1
-
-
-@parallel
-def _scan(task: int, worker: int, x: Mat, out: Csr, write: bool) -> None:
-    for i in range(task * _SCANNED, minimum((task + 1) * _SCANNED, x.rows)):
-        row = x[i]
-        if write:
-            at, stop, j = out.indptr[i], out.indptr[i + 1], 0
-            while at < stop and j < x.cols:  # a zero is written too, and then overwritten, which saves a branch
-                value = row[j]
-                out.data[at], out.indices[at] = value, j
-                at, j = at + (value != 0), j + 1
-        else:
-            for first in range(0, x.cols, _COUNTED):
-                counts = splat(x, 0, 1)
-                for j in range(first, minimum(first + _COUNTED, x.cols), lanes(x)):
-                    counts += where(load_upto(row + j, x.cols - j) != 0, splat(x, 1, 1), 0)
-                out.indptr[i + 1] += int(reduce_sum(counts))
-
-
-@njit
-def compress(team: Ptr, x: Mat, out: Csr, write: bool) -> None:
-    """Add the number of non-zeros in each contiguous row to ``out.indptr[1:]``, or once those are summed, `write`."""
-    _scan(team, ceil_div(x.rows, _SCANNED), x, out, write)

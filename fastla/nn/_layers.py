@@ -112,8 +112,9 @@ class Linear:
 
     def unfreeze(self) -> Self:
         """Make the layer trainable again, and return it."""
-        if self.frozen:
-            self._panels, self.weight.flags.writeable = None, self._writeable
+        if self.frozen and self._writeable:
+            self.weight.flags.writeable = True
+        self._panels = None
         return self
 
     def __getstate__(self) -> dict[str, Any]:
