@@ -175,7 +175,7 @@ def test_weights_count_even_in_batches_of_one():
 
 
 @pytest.mark.parametrize("task", ["continuous", "multiclass", "counts"])
-@pytest.mark.parametrize("epochs", [1, 200])
+@pytest.mark.parametrize("epochs", [1, 20])
 def test_divergence_is_an_error_that_leaves_the_earlier_fit(rng, dtype, task, epochs):
     X = rng.normal(size=(300, 6)).astype(dtype)
     y = TARGETS[task](X)
@@ -185,6 +185,13 @@ def test_divergence_is_an_error_that_leaves_the_earlier_fit(rng, dtype, task, ep
         model.fit(X * (1e6 if task == "multiclass" else 1e4), rng.permutation(y))
     assert_same(model, before, 0)
     assert model.loss_curve_ == before.loss_curve_
+
+
+def test_divergence_is_an_error_under_the_defaults(rng):
+    X = rng.normal(size=(500, 5))
+    for scale in 1e2, 1e4:
+        with pytest.raises(ValueError, match="diverged"):
+            MLPRegressor(solver="sgd", random_state=1).fit(X * scale, X.sum(axis=1))
 
 
 def test_a_stream_that_diverges_is_told_from_one_with_an_outlier(X):

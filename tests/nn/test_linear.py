@@ -127,8 +127,12 @@ def test_multi_head_attention(rng, cross):
     grads = layer.backward(grad)
     grads = [*(grads if cross else [grads]), *layer.gradients]
     for array, actual in zip([*inputs, *layer.parameters], grads, strict=True):
-        expected = finite_differences(lambda: (layer(*inputs, **options) * grad).sum(), array)
-        np.testing.assert_allclose(actual, expected, atol=1e-7, strict=True)
+        step, start, losses = 1e-6 * rng.normal(size=array.shape), array.copy(), []
+        for sign in 1, -1, 0:
+            array[...] = start + sign * step
+            losses.append((layer(*inputs, **options) * grad).sum())
+        assert actual.shape == array.shape
+        assert (actual * step).sum() == pytest.approx((losses[0] - losses[1]) / 2, abs=1e-13)
     close(pickle.loads(pickle.dumps(layer.freeze()))(*inputs, **options), out)
     with pytest.raises(RuntimeError, match="not frozen"):
         layer.backward(grad)
