@@ -71,7 +71,7 @@ def layer_forward(
         return out
     if not isinstance(x, np.ndarray):
         threads = threads_for((x.nnz + m) * n * size / VECTOR_BYTES)
-        launch(sparse_layer_product, threads, to_csr(x), np.ascontiguousarray(w), out, False, e)
+        launch(sparse_layer_product, threads, to_csr(x), np.ascontiguousarray(w), out, e)
     elif m <= _FEW and w.strides[0] == size:
         launch(layer_dots, threads_for(k * n * size * (m + 1) / 32), np.ascontiguousarray(x), w, out, e)
     elif min(m, n) <= _FEW and k * n * m > 1 << 16:

@@ -10,6 +10,7 @@ import numpy as np
 from fastla._runtime.blas import single_blas_thread
 from fastla._runtime.machine import LINE_BYTES, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
+from fastla._runtime.threads import MAX_THREADS
 from fastla._solvers.layers import aligned_zeros, layer_forward, product_cycles
 from fastla._solvers.sources import compressed, sample_rows
 from fastla.kernels.activation import IDENTITY
@@ -59,9 +60,17 @@ def _nonzeros(x: Any, units: int) -> Csr | None:
     return None
 
 
+def _room(x: Csr, batch: int) -> Csr:
+    """Space for the transpose of any batch of rows."""
+    most = np.sort(np.diff(x.indptr))[-batch:].sum()
+    indptr = np.empty(x.cols + 2 * MAX_THREADS, np.int64)
+    return Csr(np.empty(most, x.data.dtype), np.empty(most, np.int32), indptr, x.cols, batch)
+
+
 class Trainer:
     """A network of these `units`, input first, with its data and its optimiser's moments.
 
+    `kinds` is the kernel's codes of the activation and of the loss.
     `parameters` and the rows of `moments` are flat and start as zeros; `split` gives views of their layers.
     """
 
@@ -80,11 +89,7 @@ class Trainer:
         self._y, self._weights, self._shapes = np.ascontiguousarray(y, dtype), weights, list(itertools.pairwise(units))
         rows = _nonzeros(x, units[1])
         self._dense = np.ascontiguousarray(x) if rows is None else None
-        self._sparse = None
-        if rows is not None:
-            most = np.sort(np.diff(rows.indptr))[-batch:].sum()
-            room = np.empty(most, dtype), np.empty(most, np.int32), np.empty(units[0] + 2, np.int64)
-            self._sparse = rows, Csr(*room, units[0], batch)
+        self._sparse = None if rows is None else (rows, _room(rows, batch))
 
         # Each layer starts a cache line, and a sample's row is an odd number of lines, to spread over the cache.
         widths = (-(-n // line) * line for n in (units[0] if rows is None else 0, *units[1:]))
@@ -97,6 +102,7 @@ class Trainer:
         shards = min(_MOST_SHARDS, batch // _SHARD_ROWS) if rows is None and total <= _SMALL else 1
         height = -(-batch // (ROWS * max(shards, 1))) * ROWS
         shards = -(-batch // height)
+        # The gap keeps the four streams of an update from falling on the same sets of the cache.
         flat = aligned_zeros((3 + shards, -(-total // line) * line + 17 * line), dtype)[:, :total]
         self.parameters, self.moments, self._gradients = flat[0], flat[1:3], flat[3:]
 

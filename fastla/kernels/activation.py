@@ -45,8 +45,10 @@ def _gelu(x: Vec, derivative: bool) -> Vec:
 def finish(c: Mat, top: int, left: int, e: Epilogue) -> None:
     """Apply the epilogue to the block `c` of C, whose first element is C[top, left]. Rows are contiguous."""
     kind, bias, differentiate = e.activation, e.bias + left, e.action == DIFFERENTIATE
-    # These two are so cheap that the choices in the general loop would take most of the time.
+    # The commonest cases have loops of their own: ReLU is cheaper than the choices in the general loop, and GELU's long
+    # chain of operations needs several vectors in flight.
     whole = c.cols - c.cols % lanes(c) if kind <= RELU and e.action != ACTIVATE_AND_SAVE else 0
+    wide = c.cols - c.cols % (4 * lanes(c)) if kind == GELU and e.action == ACTIVATE else 0
     floor = 0.0 if kind == RELU else -math.inf
     for i in range(c.rows if e.action != NOTHING else 0):
         row, saved = c[i], e.saved[top + i] + left
@@ -54,7 +56,9 @@ def finish(c: Mat, top: int, left: int, e: Epilogue) -> None:
             store(row + j, maximum(floor, load(row + j, 1) + load(bias + j, 1)))
         for j in range(0, whole if differentiate and kind == RELU else 0, lanes(c)):
             store(row + j, where(load(saved + j, 1) <= 0, 0, load(row + j, 1)))
-        for j in range(whole, c.cols, lanes(c)):
+        for j in range(0, wide, 4 * lanes(c)):
+            store(row + j, _gelu(load(row + j, 4) + load(bias + j, 4), False))
+        for j in range(whole + wide, c.cols, lanes(c)):
             used = c.cols - j
             x = load_upto(row + j, used)
             y = load_upto((saved if differentiate else bias) + j, used)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fastla._runtime.jit import njit
 from fastla._runtime.team import parallel, solo, team_size
 from fastla._runtime.views import Mat, Ptr, block, mat, stack
-from fastla.kernels.activation import ACTIVATE, DIFFERENTIATE, IDENTITY, NOTHING, Epilogue, finish
+from fastla.kernels.activation import ACTIVATE, DIFFERENTIATE, IDENTITY, NOTHING, Epilogue
 from fastla.kernels.linear import layer_product
 from fastla.kernels.optimizer import SPAN, Rule, update_span
 from fastla.kernels.pack import ceil_div
@@ -28,14 +28,13 @@ from fastla.kernels.simd import (
 )
 from fastla.kernels.spans import add_row, copy_row, load_upto
 from fastla.kernels.sparse import Csr
-from fastla.kernels.sparse_layer import WIDE, sparse_layer_product, sparse_rows, transpose_rows
+from fastla.kernels.sparse_layer import batch_product, transposed_batch_product
 from fastla.kernels.tile import product_tile, store_tile
 
 SQUARED, POISSON, BINARY, SOFTMAX = range(4)
 EVALUATE, ACCUMULATE, TRAIN = range(3)
 UNITS, COLUMN, WEIGHTS, BIASES = range(4)
 ROWS = 12  # rows in a task of copying or of the loss
-_SPARSE_ROWS = 64  # rows that share a slice of the first weights while it is in cache
 
 
 class Network(NamedTuple):
@@ -80,19 +79,6 @@ def _weights(net: Network, flat: Ptr, layer: int) -> Mat:
 def _copy_batch(task: int, worker: int, x: Mat, index: Ptr, out: Mat) -> None:
     for i in range(task * ROWS, minimum((task + 1) * ROWS, out.rows)):
         copy_row(x[index[i]], x.cs, x.cols, 1.0, out[i])
-
-
-@parallel
-def _sparse_input(task: int, worker: int, x: tuple[Csr, Csr], index: Ptr, w: Mat, out: Mat, e: Epilogue) -> None:
-    """The first layer. Meanwhile task 0 transposes the batch for the gradient."""
-    if task == 0:
-        transpose_rows(x[0], index, out.rows, x[1])
-    else:
-        down, width = ceil_div(out.rows, _SPARSE_ROWS), WIDE * lanes(out)
-        top, left = (task - 1) % down * _SPARSE_ROWS, (task - 1) // down * width
-        part = block(out, top, left, _SPARSE_ROWS, width)
-        sparse_rows(x[0], index, top, block(w, 0, left, w.rows, width), part, False)
-        finish(part, top, left, e)
 
 
 @njit
@@ -180,8 +166,7 @@ def _propagate(
         out, w = _units(net, outputs, layer), _weights(net, net.w, layer)
         e = Epilogue(ACTIVATE, net.activation if layer < last else IDENTITY, net.w + net.layers[layer, BIASES], out)
         if sparse is not None and layer == 1:
-            tasks = 1 + ceil_div(count, _SPARSE_ROWS) * ceil_div(out.cols, WIDE * lanes(out))
-            _sparse_input(team, tasks, sparse, index, w, out, e)
+            batch_product(team, sparse[0], index, w, out, e)
         else:
             layer_product(team, _units(net, outputs, layer - 1), w, False, out, False, e, scratch)
     z, sums = _units(net, outputs, last), net.sums + top // ROWS
@@ -192,7 +177,7 @@ def _propagate(
         inputs, delta = _units(net, outputs, layer - 1), _units(net, deltas, layer)
         grad, e = _weights(net, g, layer), Epilogue(NOTHING, IDENTITY, g, inputs)
         if sparse is not None and layer == 1:
-            sparse_layer_product(team, sparse[1], delta, grad, add, e)
+            transposed_batch_product(team, sparse[0], sparse[1], index, delta, grad, add)
         else:
             layer_product(team, inputs.T, delta, False, grad, add, e, scratch)
         _add_rows(team, ceil_div(delta.cols, 4 * lanes(delta)), delta, add, g + net.layers[layer, BIASES])
