@@ -113,3 +113,10 @@ def as_number(value: Any, name: str, minimum: float = -math.inf) -> float:
         bound = f" of at least {minimum:g}" if minimum > -math.inf else ""
         raise ValueError(f"{name} must be a finite number{bound}; got {value!r}.")
     return float(value)
+
+
+def as_count(value: Any, name: str, minimum: int = 1) -> int:
+    """An integer of at least `minimum`."""
+    if not isinstance(value, (int, numbers.Integral)) or isinstance(value, bool) or int(value) < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}; got {value!r}.")
+    return int(value)

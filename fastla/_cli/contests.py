@@ -20,7 +20,12 @@ class Contest(NamedTuple):
     sparse: bool = True  # whether both libraries take sparse X
 
 
+_REGRESSORS = "LinearRegression", "Ridge", "RidgeCV", "Lasso", "LassoCV"
+
 CONTESTS = [
     Contest("svm", "SVC", "classification", ("digits", "breast_cancer"), "accuracy"),
     Contest("svm", "SVR", "regression", ("diabetes",), "R2", {"C": 100}),
+    *(Contest("linear_model", name, "regression", ("diabetes",), "R2") for name in _REGRESSORS),
+    Contest("linear_model", "LogisticRegression", "classification", ("digits", "breast_cancer"), "accuracy"),
+    Contest("neural_network", "MLPClassifier", "classification", ("digits",), "accuracy", {"random_state": 0}),
 ]

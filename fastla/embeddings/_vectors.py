@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastla._checks import as_floats, as_matrix, require_finite
+from fastla._checks import as_count, as_floats, as_matrix, require_finite
 from fastla.embeddings import _formats
-from fastla.pairwise._top_k import as_count, top_k
+from fastla.pairwise._top_k import top_k
 
 
 class AnalogyResult(NamedTuple):

@@ -6,7 +6,7 @@ from fastla._runtime.team import parallel, team_size
 from fastla._runtime.views import Mat, Ptr, aligned, block, mat
 from fastla.kernels.activation import Epilogue, finish
 from fastla.kernels.pack import ceil_div, pack, panel_size, round_up
-from fastla.kernels.product import BLOCK_VECTORS, _strip, multiply_dots
+from fastla.kernels.product import BLOCK_VECTORS, multiply_dots, multiply_strip
 from fastla.kernels.simd import lanes, maximum, minimum
 
 _TALL = 16 * MC  # rows that repay the packing of a block of weights
@@ -37,7 +37,7 @@ def _layer_block(
                     sliver = slivers
                 rows = mat(sliver, rows.rows, depth, 1, MR)
                 sliver += panel_size(depth, MR, sliver)
-            _strip(rows, panels, nr, panel, strip, 0, add or k > 0, a[i + MR] + k)
+            multiply_strip(rows, panels, nr, panel, strip, 0, add or k > 0, a[i + MR] + k)
             if k + depth == a.cols:
                 finish(strip, top + i, left, e)
 

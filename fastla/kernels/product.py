@@ -36,7 +36,7 @@ def workspace_size(columns: int, depth: int, itemsize: int) -> int:
 
 
 @njit
-def _strip(a: Mat, b: Ptr, ldb: int, panel: int, c: Mat, first: int, add: bool, ahead: Ptr) -> None:
+def multiply_strip(a: Mat, b: Ptr, ldb: int, panel: int, c: Mat, first: int, add: bool, ahead: Ptr) -> None:
     """Up to MR rows of C from column `first` on. B is in panels NR wide and `panel` apart; `ahead` is the next A."""
     step, line = lanes(b), LINE_BYTES * lanes(b) // VECTOR_BYTES
     left = row_pointers(a.ptr, a.rs, None, a.rows, MR)
@@ -94,7 +94,7 @@ def multiply_tiles(a: Mat, b: Mat, c: Mat, add: bool, diagonal: int, scratch: Pt
                     left = mat(sliver, left.rows, depth, 1, MR)
                     sliver += panel_size(depth, MR, sliver)
                 first = maximum(0, i + diagonal - j)
-                _strip(left, panels, ldb, panel, block(c, i, j, MR, nc), first, add or k > 0, a[i + MR] + k)
+                multiply_strip(left, panels, ldb, panel, block(c, i, j, MR, nc), first, add or k > 0, a[i + MR] + k)
             k += kc
 
 
@@ -112,7 +112,7 @@ def multiply_rows(a: Mat, b: Mat, c: Mat) -> None:
                 store_tile(out, j, product_tile(left.cols, row, a.cs, b[k] + j, b.rs, None, 4), None, k > 0)
         for i in range(0, c.rows if wide < c.cols else 0, MR):
             left = block(a, i, k, MR, streams)
-            _strip(left, b[k] + wide, b.rs, NV * step, block(c, i, wide, MR, c.cols), 0, k > 0, left.ptr)
+            multiply_strip(left, b[k] + wide, b.rs, NV * step, block(c, i, wide, MR, c.cols), 0, k > 0, left.ptr)
 
 
 @njit

@@ -13,13 +13,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
-from fastla._checks import as_number, is_sparse, require_finite
+from fastla._checks import as_count, as_number, is_sparse, require_finite
 from fastla._estimator import check_features, fit_method
 from fastla._runtime.threads import get_num_threads, num_threads, threads_for_jobs
 from fastla._solvers.top_k import smallest
 from fastla.neighbors._metrics import NAMES, POWERS, distances, resolve
 from fastla.pairwise._evaluate import values_of
-from fastla.pairwise._top_k import as_count, top_k
+from fastla.pairwise._top_k import top_k
 
 _BLOCK_CELLS = 1 << 23  # distances held at once
 _TREE_FEATURES = 10

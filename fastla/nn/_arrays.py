@@ -1,6 +1,5 @@
 """Checks that the functions of `fastla.nn` share."""
 
-import numbers
 from typing import Any
 
 import numpy as np
@@ -23,9 +22,3 @@ def as_shaped(value: Any, name: str, shape: tuple[int, ...], dtype: np.dtype) ->
     if array.shape != shape:
         raise ValueError(f"{name} must have shape {shape}; got {array.shape}.")
     return np.asarray(array, dtype, order="C")
-
-
-def as_count(value: Any, name: str, minimum: int = 1) -> int:
-    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or int(value) < minimum:
-        raise ValueError(f"{name} must be an integer of at least {minimum}; got {value!r}.")
-    return int(value)

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastla._checks import FLOAT32, FLOAT64, as_floats, as_number
+from fastla._checks import FLOAT32, FLOAT64, as_count, as_floats, as_number
 from fastla._solvers.attention import attention_forward, attention_gradients, attention_weights
 from fastla.kernels.attention.blocks import ADDITIVE, BOOLEAN, LOG2E, UNMASKED, Problem
-from fastla.nn._arrays import as_common_floats, as_count, as_shaped
+from fastla.nn._arrays import as_common_floats, as_shaped
 
 Window = int | tuple[int | None, int | None] | None
 

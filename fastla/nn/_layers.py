@@ -5,10 +5,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastla._checks import FLOAT32, FLOAT64, as_floats
+from fastla._checks import FLOAT32, FLOAT64, as_count, as_floats
 from fastla._solvers.layers import layer_forward, packed_weights
 from fastla.kernels.activation import GELU, IDENTITY
-from fastla.nn._arrays import as_count
 from fastla.nn._attention import Window, attention, attention_backward
 from fastla.nn._linear import activation_code, check_layer, gradients
 

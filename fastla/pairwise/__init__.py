@@ -1,4 +1,4 @@
-"""Kernels and distances between the rows of dense or sparse matrices."""
+"""Kernels, distances and exact search between the rows of dense or sparse matrices."""
 
 from fastla.pairwise._kernels import (
     cosine_similarity,
@@ -11,6 +11,7 @@ from fastla.pairwise._kernels import (
     sigmoid_kernel,
 )
 from fastla.pairwise._mercer import MercerResult, check_mercer
+from fastla.pairwise._top_k import top_k
 
 __all__ = [
     "MercerResult",
@@ -23,4 +24,5 @@ __all__ = [
     "polynomial_kernel",
     "rbf_kernel",
     "sigmoid_kernel",
+    "top_k",
 ]

@@ -1,11 +1,10 @@
 """Exact top-k search."""
 
-import numbers
 from typing import Any
 
 import numpy as np
 
-from fastla._checks import as_floats, is_sparse, require_finite, require_matrix
+from fastla._checks import as_count, as_floats, is_sparse, require_finite, require_matrix
 from fastla._solvers.top_k import METRICS, Exclusions, NotFiniteError, exclusions, search
 
 
@@ -58,13 +57,6 @@ def top_k(
         with np.errstate(over="ignore"):
             scores = scores.astype(np.float32)
     return (scores[0], indices[0]) if single else (scores, indices)
-
-
-def as_count(value: Any, name: str) -> int:
-    """A positive integer."""
-    if not isinstance(value, (int, numbers.Integral)) or isinstance(value, bool) or value < 1:
-        raise ValueError(f"{name} must be an integer of at least 1; got {value!r}.")
-    return int(value)
 
 
 def flatten_lists(lists: Any, count: int, name: str) -> tuple[np.ndarray | None, Any]:

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing, check_random_state
 
-from fastla._checks import as_number, as_sparse, is_sparse
-from fastla.pairwise._top_k import as_count, flatten_lists
+from fastla._checks import as_count, as_number, as_sparse, is_sparse
+from fastla.pairwise._top_k import flatten_lists
 from fastla.recommend._data import Interactions, read_interactions
 from fastla.recommend._ids import as_ids, encode, find, is_text
 from fastla.recommend._serving import Served

@@ -6,9 +6,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from fastla._checks import as_count
 from fastla._solvers.als import ITEMS, USERS, paired_dots
 from fastla._solvers.top_k import COSINE, DOT, Exclusions, exclusions, search
-from fastla.pairwise._top_k import as_count, flatten_lists
+from fastla.pairwise._top_k import flatten_lists
 from fastla.recommend._data import read_pairs
 from fastla.recommend._ids import as_ids, decode, find
 

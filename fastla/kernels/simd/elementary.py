@@ -20,7 +20,7 @@ class _Format(NamedTuple):
     q: tuple[float, ...]  # highest power first
 
 
-_FORMATS = {
+FORMATS = {
     32: _Format(
         32,
         23,
@@ -49,40 +49,40 @@ _FORMATS = {
 }
 
 
-def _constant(like: Any, value: float) -> Any:
+def emit_constant(like: Any, value: float) -> Any:
     return ir.Constant(like.type, [value] * like.type.count)
 
 
-def _horner(builder: Any, r: Any, coefficients: list[float]) -> Any:
-    total = _constant(r, coefficients[0])
+def emit_horner(builder: Any, r: Any, coefficients: list[float]) -> Any:
+    total = emit_constant(r, coefficients[0])
     for coefficient in coefficients[1:]:
-        total = emit_math(builder, "fmuladd", total, r, _constant(r, coefficient))
+        total = emit_math(builder, "fmuladd", total, r, emit_constant(r, coefficient))
     return total
 
 
 def _reduce(builder: Any, x: Any, form: _Format, less: int) -> tuple[Any, Any]:
     """r, and 2 to the power n - `less`."""
     # Adding this rounds to an integer and leaves the biased exponent in the lowest bits.
-    magic = _constant(x, 1.5 * 2**form.mantissa + form.bias - less)
-    shifted = emit_math(builder, "fmuladd", x, _constant(x, 1 / math.log(2)), magic)
+    magic = emit_constant(x, 1.5 * 2**form.mantissa + form.bias - less)
+    shifted = emit_math(builder, "fmuladd", x, emit_constant(x, 1 / math.log(2)), magic)
     n = builder.fsub(shifted, magic)
     for part in form.ln2:
-        x = emit_math(builder, "fmuladd", n, _constant(x, -part), x)
+        x = emit_math(builder, "fmuladd", n, emit_constant(x, -part), x)
     bits = builder.bitcast(shifted, ir.VectorType(ir.IntType(form.bits), x.type.count))
-    return x, builder.bitcast(builder.shl(bits, _constant(bits, form.mantissa)), x.type)
+    return x, builder.bitcast(builder.shl(bits, emit_constant(bits, form.mantissa)), x.type)
 
 
 @intrinsic
 def exp(typing: Any, vec: Any) -> Any:
     """The exponential of each lane. Results under 1.5 times the smallest normal number are zero."""
-    form = _FORMATS[vec.dtype.bitwidth]
+    form = FORMATS[vec.dtype.bitwidth]
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         # With a factor 2 moved into the polynomial, the scale is 0 at the lower clamp and finite at the upper one.
-        x = emit_extreme(builder, ">", _constant(args[0], (1 - form.bias) * math.log(2)), args[0])
-        x = emit_extreme(builder, "<", _constant(x, (form.bias + 1.25) * math.log(2)), x)
+        x = emit_extreme(builder, ">", emit_constant(args[0], (1 - form.bias) * math.log(2)), args[0])
+        x = emit_extreme(builder, "<", emit_constant(x, (form.bias + 1.25) * math.log(2)), x)
         r, scale = _reduce(builder, x, form, 1)
-        return builder.fmul(_horner(builder, r, [2 * c for c in (*form.q, 1, 1)]), scale)
+        return builder.fmul(emit_horner(builder, r, [2 * c for c in (*form.q, 1, 1)]), scale)
 
     return vec(vec), generate
 
@@ -90,13 +90,13 @@ def exp(typing: Any, vec: Any) -> Any:
 @intrinsic
 def tanh(typing: Any, vec: Any) -> Any:
     """The hyperbolic tangent of each lane, as t / (t + 2) with t = exp(2 |x|) - 1."""
-    form = _FORMATS[vec.dtype.bitwidth]
+    form = FORMATS[vec.dtype.bitwidth]
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        x = emit_extreme(builder, "<", _constant(args[0], 20), emit_math(builder, "fabs", args[0]))
+        x = emit_extreme(builder, "<", emit_constant(args[0], 20), emit_math(builder, "fabs", args[0]))
         r, scale = _reduce(builder, builder.fadd(x, x), form, 0)
-        small = emit_math(builder, "fmuladd", builder.fmul(r, r), _horner(builder, r, list(form.q)), r)
-        t = emit_math(builder, "fmuladd", small, scale, builder.fsub(scale, _constant(x, 1)))
-        return emit_math(builder, "copysign", builder.fdiv(t, builder.fadd(t, _constant(x, 2))), args[0])
+        small = emit_math(builder, "fmuladd", builder.fmul(r, r), emit_horner(builder, r, list(form.q)), r)
+        t = emit_math(builder, "fmuladd", small, scale, builder.fsub(scale, emit_constant(x, 1)))
+        return emit_math(builder, "copysign", builder.fdiv(t, builder.fadd(t, emit_constant(x, 2))), args[0])
 
     return vec(vec), generate

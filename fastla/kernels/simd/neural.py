@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastla.kernels.simd.elementary import _FORMATS, _constant, _horner
+from fastla.kernels.simd.elementary import FORMATS, emit_constant, emit_horner
 from fastla.kernels.simd.memory import emit_load
 from fastla.kernels.simd.vector import I32, VecType, emit_call, emit_extreme, emit_math, lane_count
 
@@ -31,7 +31,7 @@ def decay2(typing: Any, vec: Any) -> Any:
 
     With x = n + r and |r| <= 1/2 the reduction is exact, and takes no multiplier away from the products around it.
     """
-    form = _FORMATS[vec.dtype.bitwidth]
+    form = FORMATS[vec.dtype.bitwidth]
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         from scipy.special import exprel
@@ -39,13 +39,13 @@ def decay2(typing: Any, vec: Any) -> Any:
         # 2^r = 1 + r q(r)
         q = _fit(lambda u: math.log(2) * exprel(u * math.log(2) / 2), 4 if form.bits == 32 else 10)
         q = [c * 2 ** (len(q) - 1 - place) for place, c in enumerate(q)]
-        x = emit_extreme(builder, ">", _constant(args[0], -form.bias), args[0])
-        magic = _constant(x, 1.5 * 2**form.mantissa + form.bias)
+        x = emit_extreme(builder, ">", emit_constant(args[0], -form.bias), args[0])
+        magic = emit_constant(x, 1.5 * 2**form.mantissa + form.bias)
         shifted = builder.fadd(x, magic)
         r = builder.fsub(x, builder.fsub(shifted, magic))
         bits = builder.bitcast(shifted, ir.VectorType(ir.IntType(form.bits), vec.count))
-        scale = builder.bitcast(builder.shl(bits, _constant(bits, form.mantissa)), x.type)
-        return builder.fmul(_horner(builder, r, [*q, 1]), scale)
+        scale = builder.bitcast(builder.shl(bits, emit_constant(bits, form.mantissa)), x.type)
+        return builder.fmul(emit_horner(builder, r, [*q, 1]), scale)
 
     return vec(vec), generate
 
@@ -58,9 +58,9 @@ def scaled_tail(typing: Any, vec: Any) -> Any:
         from scipy.special import erfcx
 
         p = _fit(lambda u: erfcx((8 / (u + 1) - 4) / math.sqrt(2)) / (u + 1), 10 if vec.dtype.bitwidth == 32 else 23)
-        four = _constant(args[0], 4)
+        four = emit_constant(args[0], 4)
         t = builder.fdiv(four, builder.fadd(four, emit_math(builder, "fabs", args[0])))
-        return builder.fmul(t, _horner(builder, builder.fsub(builder.fadd(t, t), _constant(t, 1)), p))
+        return builder.fmul(t, emit_horner(builder, builder.fsub(builder.fadd(t, t), emit_constant(t, 1)), p))
 
     return vec(vec), generate
 
