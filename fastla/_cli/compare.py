@@ -30,7 +30,7 @@ def compare(options: argparse.Namespace) -> None:
         raise ValueError("none of the chosen models suits this data; see --task and --model.")
     width = max(len("model"), *(len(contest.name) for contest, _, _ in jobs))
     print(
-        f"Threads: {fastla.get_num_threads()}. Best of up to {options.repeat} runs; a quarter of the rows held out.\n"
+        f"Threads: {fastla.get_num_threads()}. Runs: the best of {options.repeat}. A quarter of the rows are held out.\n"
     )
     print(_ROW.format("model", "data", "step", "fastla", "scikit-learn", "speed-up", "score of each", width=width))
     compiling = 0.0

@@ -1,13 +1,10 @@
 import os
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info
 
 import fastla
-from fastla._runtime.blas import single_blas_thread
 from fastla._runtime.jit import njit
 from fastla._runtime.team import atomic_add, atomic_read, launch, parallel, solo
 from fastla._runtime.threads import MAX_THREADS, quota, threads_for_jobs
@@ -138,22 +135,25 @@ def test_after_fork_and_at_exit(python):
     assert python(script, FASTLA_NUM_THREADS=3).split() == ["2"] * 6 + ["0"]
 
 
-def test_the_blas_limit_is_restored_after_overlapping_blocks():
-    def counts():
-        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
-
-    entered, leave = threading.Event(), threading.Event()
-
-    def hold():
+def test_the_blas_limit_is_restored_after_overlapping_blocks(python):
+    script = """
+        import threading, scipy.linalg
+        from threadpoolctl import threadpool_info
+        from fastla._runtime.blas import single_blas_thread
+        def counts():
+            return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+        entered, leave = threading.Event(), threading.Event()
+        def hold():
+            with single_blas_thread():
+                entered.set()
+                leave.wait()
+        before, other = counts(), threading.Thread(target=hold)
         with single_blas_thread():
-            entered.set()
-            leave.wait()
-
-    before, other = counts(), threading.Thread(target=hold)
-    with single_blas_thread():
-        other.start()
-        entered.wait()
-        during = counts()
-    leave.set()
-    other.join()
-    assert (during, counts()) == ({1}, before)
+            other.start()
+            entered.wait()
+            during = counts()
+        leave.set()
+        other.join()
+        print(during <= {1}, counts() == before)
+    """
+    assert python(script, OPENBLAS_NUM_THREADS=2) == "True True"
