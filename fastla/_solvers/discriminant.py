@@ -1,0 +1,227 @@
+"""The class means and the within-class covariance of linear discriminant analysis, and solving with the latter.
+
+Everything is in float64. X is a checked dense array, which is copied only if it has more columns than rows.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from fastla._checks import require_finite
+from fastla._runtime.team import launch, threads_for
+from fastla._solvers.lanczos import dense_eigenpairs
+from fastla._solvers.moments import EPSILON, lapack_threads, require_memory
+from fastla._solvers.operators import product
+from fastla._solvers.products import gram_matrix
+from fastla.kernels.classes import class_residuals, class_sums
+
+_BLOCK_CELLS = 1 << 20
+_WORTH_SORTING = 1 << 27  # multiplications that taking each class over its own varying columns must save it
+
+Solve = Callable[[np.ndarray], np.ndarray]  # B to B times the inverse of the covariance
+
+
+class Classes(NamedTuple):
+    """A class with no weight has zeros throughout."""
+
+    counts: np.ndarray  # of rows with positive weight
+    weights: np.ndarray
+    origins: np.ndarray  # a mean is origin + offset, so that a column which is constant in a class is exactly so
+    offsets: np.ndarray
+
+    def gaps(self, origin: np.ndarray) -> np.ndarray:
+        """The means less `origin`."""
+        return np.where(self.weights[:, None] > 0, (self.origins - origin) + self.offsets, 0)
+
+
+def merge_classes(a: Classes, b: Classes) -> tuple[Classes, np.ndarray]:
+    """The union, and for each class the row r such that r r' is the scatter between its two parts."""
+    weights, old = a.weights + b.weights, a.weights[:, None] > 0
+    origins, offsets = np.where(old, a.origins, b.origins), np.where(old, a.offsets, b.offsets)
+    gaps, share = b.gaps(origins) - offsets, b.weights / np.where(weights > 0, weights, 1)
+    merged = Classes(a.counts + b.counts, weights, origins, offsets + share[:, None] * gaps)
+    return merged, np.sqrt(a.weights * share)[:, None] * gaps
+
+
+class Labelled:
+    """The rows of X with their class numbers and weights. NaN and infinity raise an error."""
+
+    def __init__(self, x: np.ndarray, codes: np.ndarray, n_classes: int, weights: np.ndarray | None) -> None:
+        (n, p), w = x.shape, np.ones(len(x)) if weights is None else weights
+        self.x, self.codes, self.w = x, codes, w
+        self.rows = np.arange(n) if weights is None else np.flatnonzero(weights)
+        counts, totals = np.bincount(codes[self.rows], minlength=n_classes), np.bincount(codes, w, n_classes)
+        heaviest, some = np.zeros(n_classes, np.int64), self.rows if weights is None else np.argsort(w, kind="stable")
+        heaviest[codes[some]] = some
+        origins = np.where(counts[:, None] > 0, x[heaviest], 0).astype(np.float64, order="C")
+        chunk = max(32 * n_classes, 1024, -(-n // 64))
+        width = 8 if x.strides[1] != x.itemsize else p if n > 4 * chunk else 512
+        sums = np.zeros((-(-n // chunk), 2, n_classes, p))
+        launch(class_sums, threads_for(x.size), x, codes, w, origins, (chunk, width), sums.reshape(-1, p))
+        with np.errstate(all="ignore"):
+            offsets, sizes = sums.sum(axis=0) / np.where(totals > 0, totals, 1)[:, None]
+        if not sizes.max() < 1e140:
+            require_finite(x, "X")
+            raise ValueError("X is too large: its sums of squares overflow float64. Scale it down.")
+        if 0 < sizes.max() < 1e-140:
+            raise ValueError("X is too small: its sums of squares underflow float64. Scale it up.")
+        self.classes, self.varies = Classes(counts, totals, origins, offsets), sizes > 0
+
+    def residuals(self, rows: np.ndarray, columns: np.ndarray, height: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Blocks of `rows`, each with its `columns` of X less the class means, in a buffer that is used again."""
+        centres = (self.classes.origins + self.classes.offsets).take(columns, axis=1)
+        buffer = np.empty((min(height, len(rows)), len(columns)))
+        for start in range(0, len(rows) if len(columns) else 0, height):
+            some = rows[start : start + height]
+            out = buffer[: len(some)]
+            launch(class_residuals, threads_for(2 * out.size), self.x, some, columns, self.codes[some], centres, out)
+            yield some, out
+
+    def members(self) -> list[np.ndarray]:
+        """The rows of each class."""
+        ranked = self.rows[np.argsort(self.codes[self.rows], kind="stable")]
+        return np.split(ranked, np.cumsum(self.classes.counts)[:-1])
+
+    def add_scatter(self, rows: np.ndarray, columns: np.ndarray, w: np.ndarray, total: np.ndarray) -> None:
+        """Add the scatter of `rows` about their class means, with weights `w`. Only `columns` vary."""
+        part, block = np.zeros((len(columns),) * 2), np.empty((len(columns),) * 2)
+        pieces = max(1, round(len(rows) / max(_BLOCK_CELLS / max(len(columns), 1), 4 * len(columns))))
+        for some, z in self.residuals(rows, columns, -(-len(rows) // pieces) or 1):
+            gram_matrix(z, block, None, w[some])
+            part += block
+        if len(columns) == len(total):
+            total += part
+        else:
+            total.ravel()[(len(total) * columns[:, None] + columns).ravel()] += part.ravel()
+
+    def scatter(self, factors: np.ndarray) -> np.ndarray:
+        """The sum of each class's scatter times its factor."""
+        p, counts, w = self.x.shape[1], self.classes.counts, self.w * factors[self.codes]
+        require_memory(5 * p * p, f"The {p} x {p} covariance matrix, with its workspace,")
+        total, live = np.zeros((p, p)), np.flatnonzero(self.varies.any(axis=0))
+        # Images and one-hot tables have columns that are constant in some classes, which then need no products.
+        saved = counts * (len(live) ** 2 - np.square(self.varies.sum(axis=1))) - 200 * len(live) ** 2
+        alone = (saved > _WORTH_SORTING) & (self.x.strides[1] == self.x.itemsize)
+        for own in np.flatnonzero(alone):
+            self.add_scatter(self.rows[self.codes[self.rows] == own], np.flatnonzero(self.varies[own]), w, total)
+        if len(rest := self.rows[~alone[self.codes[self.rows]]]):
+            self.add_scatter(rest, live, w, total)
+        return total
+
+    def root(self, factors: np.ndarray) -> np.ndarray:
+        """Z with a row for each row of positive weight, such that Z'Z is `scatter`."""
+        _, z = next(self.residuals(self.rows, np.arange(self.x.shape[1]), len(self.rows)))
+        z *= np.sqrt(self.w * factors[self.codes])[self.rows, None]
+        return z
+
+    def ledoit_wolf(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each class's shrinkage, estimated on its standardised rows, and the diagonal that it shrinks towards."""
+        (c, p), every = self.varies.shape, np.arange(self.x.shape[1])
+        amounts, targets = np.zeros(c), np.zeros((c, p))
+        for own, rows in enumerate(self.members()):
+            weight, live = self.classes.weights[own], np.count_nonzero(self.varies[own])
+            if live == 0:
+                continue
+            height = max(_BLOCK_CELLS // p, 1)
+            if few := len(rows) < p:
+                z = next(self.residuals(rows, every, len(rows)))[1] * np.sqrt(self.w[rows] / weight)[:, None]
+                variances = np.einsum("np,np->p", z, z)
+            else:
+                covariance = np.zeros((p, p))
+                self.add_scatter(rows, np.flatnonzero(self.varies[own]), self.w / weight, covariance)
+                variances = covariance.diagonal()
+            variances = np.where(variances > 0, variances, 1)
+            inverse = 1 / variances
+            # With S the correlation matrix, the amount is (mean |z|^4 - |S|^2) / n over |S - mu I|^2.
+            if few:
+                size = np.square(product(z * inverse, z.T)).sum()
+            else:
+                size = np.square(covariance * np.sqrt(inverse) * np.sqrt(inverse)[:, None]).sum()
+            blocks = self.residuals(rows, every, height)
+            fourth = sum((self.w[some] * np.einsum("np,np,p->n", z, z, inverse) ** 2).sum() for some, z in blocks)
+            distance, samples = size - live * live / p, max(weight, len(rows))
+            amounts[own] = np.clip((fourth / weight - size) / samples / distance, 0, 1) if distance > 1e-12 * p else 0
+            targets[own] = variances * live / p
+        return amounts, targets
+
+
+def covariance_solver(covariance: np.ndarray, between: np.ndarray, freedom: int, tol: float, wide: bool) -> Solve:
+    """Solving with a covariance that may be singular, in units of each column's standard deviation.
+
+    Directions whose deviation is under `tol` are dropped, as by a pseudo-inverse. But where the rows of `between`
+    (the weighted class means) differ along one, and it is not for want of rows, its deviation is raised to `tol`.
+    """
+    variances, apart = covariance.diagonal(), np.sqrt(np.einsum("cp,cp->p", between, between))
+    live, floor = np.flatnonzero(variances > 0), max(tol * tol, 16 * math.sqrt(len(covariance)) * EPSILON)
+    fixed = np.flatnonzero((variances <= 0) & (apart > 0) & (not wide))
+    scale = np.sqrt(variances[live])
+    unit = covariance if len(live) == len(covariance) else covariance[live].take(live, axis=1)
+    unit = unit / scale
+    unit /= scale[:, None]
+    rank, null, sharp = 0, np.empty((len(live), 0)), np.empty((len(live), 0))
+    with lapack_threads(len(live)):
+        if len(live):
+            r, order, rank, _ = linalg.lapack.dpstrf(unit.T, min(floor, 0.5), overwrite_a=True)
+            live, scale, root = live[order - 1], scale[order - 1], np.asfortranarray(r[:rank, :rank])
+        if rank < len(live):
+            tail = linalg.solve_triangular(root, r[:rank, rank:], check_finite=False)
+            null = np.linalg.qr(np.vstack([-tail, np.eye(len(live) - rank)]))[0]
+            if not wide and len(live) - rank <= rank < freedom:
+                _, gaps, turn = np.linalg.svd((between[:, live] / scale) @ null, full_matrices=False)
+                sharp = null @ turn[gaps * gaps > floor].T
+
+    def solve(b: np.ndarray) -> np.ndarray:
+        out = np.zeros_like(b)
+        out[:, fixed] = b[:, fixed] / apart[fixed] / apart[fixed] / floor
+        if rank:
+            with lapack_threads(len(live)):
+                given = (b[:, live] / scale).T
+                inside, found = given - null @ (null.T @ given), np.zeros_like(given)
+                found[:rank] = linalg.lapack.dpotrs(root, inside[:rank])[0]
+                found += sharp @ (sharp.T @ given) / floor - null @ (null.T @ found)
+            out[:, live] = found.T / scale
+        return out
+
+    return solve
+
+
+def root_solver(z: np.ndarray, diagonal: np.ndarray, tol: float) -> Solve:
+    """Solving with ``Z'Z + diag(diagonal)`` for a wide Z, which is overwritten, through the eigenpairs of Z Z'.
+
+    The diagonal is either positive or zero; then this is the pseudo-inverse of `covariance_solver`.
+    """
+    variances = np.einsum("np,np->p", z, z)
+    shrunk = bool((diagonal > 1e-12 * variances).all())
+    scale = np.sqrt(diagonal if shrunk else np.where(variances > 0, variances, np.inf))
+    z /= scale
+    gram = np.empty((len(z),) * 2)
+    gram_matrix(z.T, gram)
+    values, vectors, _ = dense_eigenpairs(gram, len(z))
+    # (I + Z'Z)^-1 = I - Z'(I + ZZ')^-1 Z, and (Z'Z)^+ = Z'(ZZ')^+2 Z
+    kept = values > max(tol * tol, 16 * EPSILON * values[0])
+    factors = -1 / (1 + np.maximum(values, 0)) if shrunk else 1 / np.square(np.where(kept, values, np.inf))
+
+    def solve(b: np.ndarray) -> np.ndarray:
+        b = b / scale
+        found = product(product(product(product(b, z.T), vectors) * factors, vectors.T), z)
+        return (found + b if shrunk else found) / scale
+
+    return solve
+
+
+def discriminants(between: np.ndarray, solve: Solve, count: int, tol: float) -> tuple[np.ndarray, np.ndarray]:
+    """The `count` directions of unit within-class variance that part the classes most, and their shares of that.
+
+    Directions beyond the rank of `between` are zero.
+    """
+    with lapack_threads(min(between.shape)):
+        rows = np.linalg.qr(between, mode="r") if len(between) > between.shape[1] else between
+    solved = solve(rows)
+    values, vectors, _ = dense_eigenpairs(product(solved, rows.T), len(rows))
+    real = values > max(tol * tol * min(values[0], 1), 16 * EPSILON * values[0], 0)
+    values = np.where(real, values, 0)
+    directions = product(solved.T, vectors[:, :count] / np.sqrt(np.where(real, values, np.inf))[:count])
+    return directions, values[:count] / (values.sum() or 1)

@@ -1,0 +1,167 @@
+"""The largest eigenpairs of a symmetric matrix or operator.
+
+Block Lanczos with full reorthogonalisation and thick restarts. With the basis Q, ``A Q = Q T + B R E'`` holds
+throughout, where B is the next block and E picks the last one. So the Ritz pair from the eigenpair (theta, y) of T has
+the residual ``|R E'y|``, which is what stops the iteration.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from fastla._checks import FLOAT64
+from fastla._runtime.blas import single_blas_thread
+from fastla._solvers.moments import lapack_threads, require_memory
+from fastla._solvers.operators import product
+
+ROUGH = 3e-3  # the default relative residual; an eigenvalue's relative error is about its square over the gap
+_STEP_CYCLES = 4e5  # the interpreter's share of a step
+_MOST_STEPS = 5000
+
+
+class Eigenpairs(NamedTuple):
+    values: np.ndarray  # float64, descending
+    vectors: np.ndarray  # one a column
+    converged: bool = True
+
+
+class Symmetric(NamedTuple):
+    times: Callable[[np.ndarray], np.ndarray]  # with a C-ordered matrix of `dtype`, as a new array
+    order: int
+    dtype: np.dtype
+    cycles: float  # for one vector
+    block: int = 16  # the vectors to take at once
+
+
+def suits_lanczos(order: int, k: int) -> bool:
+    """Whether the basis would stay well short of the whole space."""
+    return order >= 7 * k + 200
+
+
+def dense_eigenpairs(matrix: np.ndarray, k: int, tol: float = 0.0) -> Eigenpairs:
+    """Of a float64 matrix: by Lanczos if that converges before it has cost as much as LAPACK would."""
+    order = len(matrix)
+    if k and suits_lanczos(order, k):
+        operator = Symmetric(lambda v: product(matrix, v), order, FLOAT64, order * order / 6, 8)
+        found = lanczos(operator, k, tol, np.random.default_rng(0), steps=order // 20)
+        if found.converged:
+            return found
+    with lapack_threads(order):
+        return Eigenpairs(*_largest(matrix, k))
+
+
+def _largest(matrix: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """By LAPACK, from the upper triangle."""
+    order = len(matrix)
+    if 0 < 8 * k < order:
+        values, vectors = linalg.eigh(matrix.T, subset_by_index=(order - k, order - 1), check_finite=False)
+        if len(values) == k:  # bisection can come back short from a cluster of equal values
+            return values[::-1], vectors[:, ::-1]
+    values, vectors = np.linalg.eigh(matrix, "U")
+    return values[::-1][:k], vectors[:, ::-1][:, :k]
+
+
+def lanczos(
+    a: Symmetric,
+    k: int,
+    tol: float,
+    rng: np.random.Generator,
+    locked: np.ndarray | None = None,
+    steps: int | None = None,
+) -> Eigenpairs:
+    """The `k` largest eigenpairs of `a` in the complement of the orthonormal rows `locked`.
+
+    Pair i has converged when its residual is below ``tol sqrt(theta_i theta_k)``, or at the level of rounding.
+    """
+    locked = np.empty((0, a.order), a.dtype) if locked is None else locked
+    block, widest = a.block, min(k, (a.order - len(locked) - k) // 4)
+    with single_blas_thread():
+        while True:
+            found = _iterate(a, k, tol, rng, locked, block, steps or _MOST_STEPS)
+            # A block finds no more copies of a repeated eigenvalue than it has vectors.
+            values, close = found.values, max(tol, 100 * float(np.finfo(a.dtype).eps)) * np.abs(found.values)
+            if block >= widest or not found.converged:
+                return found
+            first, last, close = values[: k - block + 1], values[block - 1 :], close[block - 1 :]
+            if not ((first - last <= close) & (last - values[-1] > close)).any():
+                return found
+            block = min(4 * block, widest)
+
+
+def _iterate(
+    a: Symmetric, k: int, tol: float, rng: np.random.Generator, locked: np.ndarray, b: int, steps: int
+) -> Eigenpairs:
+    held, eps = len(locked), float(np.finfo(a.dtype).eps)
+    room = min(max(5 * k, k + 20 * b), max(2 * k + 6 * b, (1 << 26) // a.order), a.order - held - b)
+    require_memory((held + room) * a.order * a.dtype.itemsize // 8, f"The basis for {k} vectors of length {a.order}")
+    whole, t = np.empty((held + room, a.order), a.dtype), np.zeros((room, room))
+    whole[:held], basis = locked, whole[held:]
+    block = _next_block(locked, rng.random((a.order, b), a.dtype) - a.dtype.type(0.5), 1.0, rng)[0]
+    m = recent = checked = step = 0
+    spent = 0.0
+    while True:
+        basis[m : m + b] = block.T
+        m, step, w = m + b, step + 1, a.times(block)
+        if held:
+            _remove(locked, w)
+        # The recurrence first, so that one pass against the whole basis has only rounding errors to take out.
+        t[:m, m - b : m] = 0
+        t[recent:m, m - b : m] = near = _remove(basis[recent:m], w)
+        block, r, rest = _next_block(whole[: held + m], w, float(np.linalg.norm(near)), rng)
+        t[:m, m - b : m] += rest[held:]
+        recent, full = m - b, m + b > room
+        spent += _STEP_CYCLES + b * (a.cycles + a.order * m / 2)
+        due = spent > m * m * (300 + m) or m > 1.25 * max(checked, 2 * k)  # a check costs an eigendecomposition
+        if m < k or not (full or step >= steps or (due and m >= k + b)):
+            continue
+        keep = min(k + (room - k) // 3, m) if full else k
+        theta, y = _largest(t[:m, :m], keep)
+        residual, floor = np.linalg.norm(r @ y[m - b :, :k], axis=0), 4 * eps * np.abs(t[:m, :m]).max()
+        size = np.abs(theta[:k])
+        converged = bool((residual <= np.maximum(tol * np.sqrt(size) * math.sqrt(size[-1]), floor)).all())
+        if converged or step >= steps:
+            return Eigenpairs(theta[:k], product(basis[:m].T, y[:, :k]), converged)
+        if full:
+            basis[:keep] = product(y.T.astype(a.dtype), basis[:m])
+            m, recent = keep, 0
+            t[:m, :m] = np.diag(theta)
+        checked, spent = m, 0.0
+
+
+def _remove(rows: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """Take the span of the orthonormal `rows` out of the columns of `w`, and return the coefficients."""
+    coefficients = product(rows, w)
+    w -= product(rows.T, coefficients)
+    return coefficients.astype(FLOAT64, copy=False)
+
+
+def _next_block(
+    rows: np.ndarray, w: np.ndarray, size: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """B, R and C with ``w = B R + rows' C`` and B orthonormal, up to the rounding of numbers of this `size`."""
+    eps, b = float(np.finfo(w.dtype).eps), w.shape[1]
+    r, total, fresh = np.eye(b), np.zeros((len(rows), b)), True
+    if not 1e-4 < size < 1e4 and (size := max(size, float(np.abs(w).max()))) > 1e-30 * eps:
+        w, r, size = w / w.dtype.type(size), r * size, 1.0
+    while True:
+        removed = _remove(rows, w)
+        total += removed @ r
+        squares, turn = np.linalg.eigh(product(w.T, w).astype(FLOAT64))
+        if not math.isfinite(squares[-1]):
+            raise ValueError(f"X is too large: its products overflow {w.dtype}. Scale it down.")
+        if fresh and squares[0] <= eps * max(eps * size**2 * 1e4, squares[-1]):
+            # The Krylov space may have closed. Noise of the size of the rounding errors opens new directions.
+            noise = eps * max(size, math.sqrt(abs(squares[-1]))) / math.sqrt(len(w))
+            if noise < 1e-6 * eps / math.sqrt(len(w)):
+                w[...], r, noise = 0, 0 * r, 1.0
+            w += (rng.random(w.shape, w.dtype) - w.dtype.type(0.5)) * w.dtype.type(noise)
+            fresh = False
+            continue
+        done = squares[0] > max(squares[-1] / 100, float(np.square(removed).sum()))
+        lengths = np.sqrt(np.maximum(squares, eps * squares[-1]))
+        w, r, fresh = product(w, turn / lengths), (lengths[:, None] * turn.T) @ r, False
+        if done:
+            return w, r, total

@@ -1,0 +1,210 @@
+"""A dense or sparse matrix, less a shift and with weighted rows, as something to multiply thin matrices by."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastla._checks import FLOAT32, FLOAT64, is_sparse, require_finite
+from fastla._runtime.machine import LINE_BYTES, VECTOR_BYTES
+from fastla._runtime.team import launch, threads_for
+from fastla._solvers.products import column_moments, multiply
+from fastla.kernels.sparse import to_csr
+from fastla.kernels.sparse_product import sparse_product
+
+FAR = 16  # a shift of this many standard deviations costs too many digits if it is taken out after a product
+_BLOCK_CELLS = 1 << 19  # of a block of rows that is shifted or made dense
+_TASK_ENTRIES = 4096
+_SAFE_PEAK = {FLOAT32: 1e6, FLOAT64: 1e50}  # entries within this factor of 1 leave room for fourth powers
+
+
+def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """``a @ b`` for matrices, in the dtype of `a`."""
+    if a.size == 0 or b.size == 0:
+        return np.zeros((len(a), b.shape[1]), a.dtype)
+    out = np.empty((len(a), b.shape[1]), a.dtype)
+    multiply(a, b.astype(a.dtype, copy=False), out)
+    return out
+
+
+def aligned_zeros(rows: int, columns: int, dtype: np.dtype) -> np.ndarray:
+    """A matrix that starts a cache line, with its columns rounded up to whole vectors."""
+    step = VECTOR_BYTES // dtype.itemsize
+    size = rows * -(-columns // step) * step
+    flat = np.zeros(size + LINE_BYTES, dtype)
+    return flat[-flat.ctypes.data % LINE_BYTES // dtype.itemsize :][:size].reshape(rows, -1)
+
+
+def padded(a: np.ndarray) -> np.ndarray:
+    """`a` laid out as by `aligned_zeros`; a copy unless it already is."""
+    if a.flags.c_contiguous and a.shape[1] * a.itemsize % VECTOR_BYTES == 0 == a.ctypes.data % VECTOR_BYTES:
+        return a
+    out = aligned_zeros(len(a), a.shape[1], a.dtype)
+    out[:, : a.shape[1]] = a
+    return out
+
+
+def row_bounds(indptr: np.ndarray) -> np.ndarray:
+    """Cuts between the rows of a CSR matrix that give tasks of about equal work."""
+    work = indptr + 4 * np.arange(len(indptr))
+    return np.append(np.searchsorted(work, np.arange(0, work[-1], _TASK_ENTRIES)), len(indptr) - 1)
+
+
+def rescaled(x: Any, thorough: bool = False) -> tuple[Any, float]:
+    """X over a power of two, and that power: 1 unless its entries are of extreme size, as a sample of them shows."""
+    values, safe = x.data if is_sparse(x) else x, _SAFE_PEAK[x.dtype]
+    if values.size == 0 or (not thorough and 1 / safe < float(np.abs(values[:: len(values) // 16 + 1]).max()) < safe):
+        return x, 1.0
+    require_finite(values, "X")
+    peak = max(float(values.max()), -float(values.min()))
+    if peak == 0 or 1 / safe < peak < safe:
+        return x, 1.0
+    power = math.frexp(peak)[1] - 1
+    values = np.ldexp(values, -power)
+    return type(x)((values, x.indices, x.indptr), shape=x.shape) if is_sparse(x) else values, math.ldexp(1, power)
+
+
+def column_spread(x: Any, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's weighted mean and variance in float64. NaN and infinity raise an error."""
+    with np.errstate(all="ignore"):
+        if is_sparse(x):
+            w = np.full(x.shape[0], 1 / x.shape[0]) if weights is None else weights / weights.sum()
+            mean = w @ x
+            variance = w @ type(x)((np.square(x.data, dtype=FLOAT64), x.indices, x.indptr), shape=x.shape) - mean**2
+            if len(far := np.flatnonzero(mean**2 > FAR**2 * variance)):
+                mean[far], variance[far] = column_spread(x[:, far].toarray(), weights)
+        else:
+            origin, offset, variance = column_moments(x, weights)
+            mean = origin + offset
+    if not np.isfinite(variance).all():
+        require_finite(x.data if is_sparse(x) else x, "X")
+        raise ValueError("X is too large: its sums of squares overflow float64. Scale it down.")
+    return mean, variance
+
+
+class Operator:
+    """``A = diag(scale) (X - shift)`` for a checked array or CSR matrix X. Products are in the dtype of X.
+
+    The shift is taken out after a product, except in the columns that the mask `far` marks. If there are any, a dense
+    X is shifted a block at a time, and a sparse X, in which such columns are full anyway, has them shifted once.
+    """
+
+    def __init__(
+        self, x: Any, shift: np.ndarray | None = None, scale: np.ndarray | None = None, far: np.ndarray | None = None
+    ) -> None:
+        self.shape, self.dtype, self.sparse = x.shape, x.dtype, is_sparse(x)
+        self.early = self.late = None  # the shifts before and after a product
+        if shift is not None and far is not None and far.any():
+            if self.sparse:
+                x, self.late = _shifted_columns(x, shift, np.flatnonzero(far)), np.where(far, 0, shift)
+            else:
+                self.early = shift
+        else:
+            self.late = shift
+        self.x, self.scale = x, None if scale is None else scale.astype(x.dtype)[:, None]
+
+    @functools.cached_property
+    def transposed(self) -> Any:
+        """The CSR form of a sparse X'."""
+        return self.x.T.tocsr()
+
+    @functools.cached_property
+    def _rows(self) -> tuple[Any, np.ndarray]:
+        return to_csr(self.x), row_bounds(self.x.indptr)
+
+    @functools.cached_property
+    def _columns(self) -> tuple[Any, np.ndarray]:
+        return to_csr(self.transposed), row_bounds(self.transposed.indptr)
+
+    def times(self, v: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """A V, in `out` if given."""
+        v = v.astype(self.dtype, copy=False)
+        out = np.empty((self.shape[0], v.shape[1]), self.dtype) if out is None else out
+        if out.size == 0:
+            return out
+        if self.sparse:
+            _multiply_sparse(*self._rows, v, out)
+        elif self.early is None:
+            multiply(self.x, v, out)
+        else:
+            for span, rows in self._shifted_blocks(self.early):
+                multiply(rows, v, out[span])
+        if self.late is not None:
+            out -= np.einsum("p,pk->k", self.late, v).astype(self.dtype)
+        if self.scale is not None:
+            out *= self.scale
+        return out
+
+    def back(self, u: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """A'U, in `out` if given."""
+        u = (u if self.scale is None else u * self.scale).astype(self.dtype, copy=False)
+        out = np.empty((self.shape[1], u.shape[1]), self.dtype) if out is None else out
+        if out.size == 0:
+            return out
+        if self.sparse:
+            _multiply_sparse(*self._columns, u, out)
+        elif self.early is None:
+            multiply(self.x.T, u, out)
+        else:
+            out[...] = sum(product(rows.T, u[span]).astype(FLOAT64) for span, rows in self._shifted_blocks(self.early))
+        if self.late is not None:
+            out -= product(self.late.astype(self.dtype)[:, None], np.einsum("nk->k", u, dtype=FLOAT64)[None])
+        return out
+
+    def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """The rows of A, dense, a block at a time."""
+        for span, rows in self._shifted_blocks(self.late if self.early is None else self.early):
+            yield span, rows if self.scale is None else rows * self.scale[span]
+
+    def _shifted_blocks(self, shift: np.ndarray | None) -> Iterator[tuple[slice, np.ndarray]]:
+        height = max(64, _BLOCK_CELLS // self.shape[1])
+        for start in range(0, self.shape[0], height):
+            span = slice(start, start + height)
+            rows = self.x[span].toarray() if self.sparse else self.x[span]
+            if shift is not None:
+                # In two parts, so that float32 gives the difference from the float64 shift.
+                high = shift.astype(self.dtype)
+                rows = rows - high
+                if self.dtype == FLOAT32:
+                    rows -= (shift - high).astype(FLOAT32)
+            yield span, rows
+
+
+def _shifted_columns(x: Any, shift: np.ndarray, columns: np.ndarray) -> Any:
+    n = x.shape[0]
+    entries = np.tile(shift[columns], n), np.tile(columns, n), np.arange(n + 1) * len(columns)
+    return (x - type(x)(entries, shape=x.shape)).astype(x.dtype)
+
+
+def _multiply_sparse(x: Any, bounds: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    b = padded(b)
+    threads = threads_for((len(x.data) + 4 * x.rows) * (1 + b.shape[1] * b.itemsize / VECTOR_BYTES))
+    launch(sparse_product, threads, x, len(bounds) - 1, bounds, b, out)
+
+
+def project(x: Any, shift: np.ndarray | None, matrix: np.ndarray, far: np.ndarray | None = None) -> np.ndarray:
+    """``(X - shift) @ matrix`` in the wider of the two dtypes. NaN and infinity in X raise an error."""
+    with np.errstate(all="ignore"):
+        if x.dtype == FLOAT32 and matrix.dtype == FLOAT64:
+            height = x.shape[0] if is_sparse(x) else max(64, _BLOCK_CELLS // x.shape[1])
+            pieces = (x[start : start + height].astype(FLOAT64) for start in range(0, x.shape[0], height))
+            return np.concatenate([project(piece, shift, matrix, far) for piece in pieces])
+        out = Operator(x, shift, None, far).times(matrix)
+    # Every entry of a row reaches each of its results, if only times zero.
+    if out.size == 0 or not np.isfinite(out[:, 0]).all():
+        require_finite(x.data if is_sparse(x) else x, "X")
+    return out
+
+
+def far_columns(shift: np.ndarray, matrix: np.ndarray, spread: np.ndarray | float) -> np.ndarray:
+    """The columns whose shift would cost digits in a product with `matrix`, whose results have this `spread`."""
+    with np.errstate(over="ignore"):
+        return (np.abs(shift[:, None] * matrix) > FAR * spread).any(axis=1)
+
+
+def residual_energy(a: Operator, left: np.ndarray, right: np.ndarray) -> float:
+    """``|A - left @ right|^2``, summed from the differences."""
+    gaps = (rows - product(left[span], right) for span, rows in a.blocks())
+    return sum(float(np.einsum("ij,ij", gap, gap, dtype=FLOAT64)) for gap in gaps)

@@ -1,0 +1,331 @@
+"""Linear discriminant analysis, with the interface of `sklearn.discriminant_analysis`."""
+
+import warnings
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from fastla._checks import FLOAT32, FLOAT64, as_floats, as_matrix, as_weights, require_finite
+from fastla._estimator import check_features, fit_method
+from fastla._solvers.discriminant import (
+    Classes,
+    Labelled,
+    covariance_solver,
+    discriminants,
+    merge_classes,
+    root_solver,
+)
+from fastla._solvers.moments import require_memory
+from fastla._solvers.operators import far_columns, product, project
+from fastla._solvers.svd import leading_signs
+
+__all__ = ["LinearDiscriminantAnalysis"]
+
+_FEW_FEATURES = 64  # up to here the covariance matrix is formed even for fewer rows
+_FLOAT32_REACH = 1e3  # the largest typical term of a score that float32 products may have
+
+
+class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
+    """A classifier with Gaussian classes of one covariance, and the projection that parts them best.
+
+    Parameters
+    ----------
+    solver : {"svd", "lsqr", "eigen"}, default="svd"
+        One method serves all three, with shrinkage and `transform`. As in scikit-learn, "svd" measures scores and
+        coordinates from `xbar_`, and the others from the origin; and the others weight each class's covariance by
+        its prior, which "svd" does only with shrinkage.
+    shrinkage : float or "auto", optional
+        The share by which the covariance moves towards a multiple of the identity. "auto" is the Ledoit-Wolf
+        estimate on each standardised class.
+    priors : array-like of shape (n_classes,), optional
+        By default the classes' shares of the weight.
+    n_components : int, optional
+        For `transform`; at most and by default ``min(n_classes - 1, n_features)``.
+    store_covariance : bool, default=False
+        Keep `covariance_` with the "svd" solver too.
+    tol : float, default=1e-4
+        The within-class deviation, in standardised units, below which a direction counts as singular.
+    covariance_estimator : estimator, optional
+        Fitted to each class, in place of `shrinkage`. It takes no weights.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_classes, n_features), or (1, n_features) for two classes
+    intercept_ : ndarray of shape (n_classes,), or (1,)
+    scalings_ : ndarray of shape (n_features, min(n_classes - 1, n_features))
+    explained_variance_ratio_ : ndarray of shape (n_components,)
+    means_ : ndarray of shape (n_classes, n_features)
+    covariance_ : ndarray of shape (n_features, n_features)
+    priors_, classes_ : ndarray of shape (n_classes,)
+    xbar_ : ndarray of shape (n_features,)
+    n_features_in_ : int
+    feature_names_in_ : ndarray
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "solver": [StrOptions({"svd", "lsqr", "eigen"})],
+        "shrinkage": [StrOptions({"auto"}), Interval(Real, 0, 1, closed="both"), None],
+        "n_components": [Interval(Integral, 1, None, closed="left"), None],
+        "priors": ["array-like", None],
+        "store_covariance": ["boolean"],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "covariance_estimator": [HasMethods("fit"), None],
+    }
+
+    def __init__(
+        self,
+        solver: str = "svd",
+        shrinkage: Any = None,
+        priors: Any = None,
+        n_components: int | None = None,
+        store_covariance: bool = False,
+        tol: float = 1e-4,
+        covariance_estimator: Any = None,
+    ) -> None:
+        self.solver = solver
+        self.shrinkage = shrinkage
+        self.priors = priors
+        self.n_components = n_components
+        self.store_covariance = store_covariance
+        self.tol = tol
+        self.covariance_estimator = covariance_estimator
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @fit_method
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to the dense X. A row of integer weight counts as that many rows."""
+        x = check_features(self, X, reset=True)
+        self.classes_, codes = _encoded(_labels(y, len(x)))
+        data = Labelled(x, codes, len(self.classes_), as_weights(sample_weight, len(x)))
+        classes, p = data.classes, x.shape[1]
+        present = np.count_nonzero(classes.counts)
+        if present < 2:
+            raise ValueError("y must have at least two classes of positive weight; got 1 class.")
+        if max(classes.counts.sum(), classes.weights.sum()) <= present:
+            raise ValueError("The number of samples must be more than the number of classes.")
+        priors, self._stream = self._priors(classes), None
+        factors = self._shares(classes, priors) / np.where(classes.weights > 0, classes.weights, 1)
+        if self.covariance_estimator is not None:
+            return self._adopt(classes, priors, x.dtype, self._estimated(data, priors, sample_weight), np.zeros(p))
+        diagonal = None
+        if self.shrinkage == "auto":
+            amounts, targets = data.ledoit_wolf()
+            factors, diagonal = factors * (1 - amounts), np.einsum("c,cp", priors * amounts, targets)
+        if p > max(len(data.rows), _FEW_FEATURES):
+            return self._adopt(classes, priors, x.dtype, data.root(factors), diagonal, as_root=True)
+        scatter = data.scatter(factors)
+        if self.shrinkage != "auto" and not self._by_prior():
+            self._stream = tuple(classes), [scatter * classes.weights.sum()]
+        return self._adopt(classes, priors, x.dtype, scatter, diagonal)
+
+    @fit_method
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add rows. The result is that of `fit` on all rows so far.
+
+        The first call needs `classes`, all the labels that will come. A class not yet seen is never predicted.
+        """
+        if self.shrinkage == "auto" or self.covariance_estimator is not None:
+            raise ValueError("partial_fit cannot use shrinkage='auto' or a covariance_estimator, which need all rows.")
+        first = not hasattr(self, "classes_")
+        x = check_features(self, X, reset=first)
+        if first and classes is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        if first:
+            self.classes_ = _encoded(_labels(classes, len(classes)))[0]
+        elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+            raise ValueError(f"classes={classes!r} is not the same as on the first call, {self.classes_!r}.")
+        c, (labels, codes) = len(self.classes_), _encoded(_labels(y, len(x)))
+        places = {label: place for place, label in enumerate(self.classes_.tolist())}
+        if c < 2 or (unknown := [label for label in labels.tolist() if label not in places]):
+            raise ValueError("classes has only 1 class." if c < 2 else f"y has labels that classes lacks: {unknown}.")
+        codes = np.array([places[label] for label in labels.tolist()])[codes]
+        data = Labelled(x, codes, c, as_weights(sample_weight, len(x)))
+        # Classes that are weighted by given priors need a scatter matrix each; otherwise one serves all.
+        groups = np.eye(c) if self._by_prior() else np.ones((1, c))
+        require_memory(2 * len(groups) * x.shape[1] ** 2, f"partial_fit with {x.shape[1]} features")
+        seen, scatters = data.classes, [data.scatter(group) for group in groups]
+        if not first:
+            if self._stream is None or len(self._stream[1]) != len(groups):
+                raise ValueError("partial_fit cannot go on from this fit. Use partial_fit from the first batch on.")
+            seen, gaps = merge_classes(Classes(*self._stream[0]), seen)
+            for scatter, earlier, group in zip(scatters, self._stream[1], groups, strict=True):
+                scatter += earlier + product(gaps.T * group, gaps)
+        self._stream, priors = (tuple(seen), scatters), self._priors(seen)
+        factors = self._shares(seen, priors) / np.where(seen.weights > 0, seen.weights, 1)
+        factors = factors if self._by_prior() else [1 / seen.weights.sum()]
+        covariance = sum(factor * scatter for factor, scatter in zip(factors, scatters, strict=True))
+        dtype = x.dtype if first else np.promote_types(x.dtype, self.means_.dtype)
+        return self._adopt(seen, priors, dtype, covariance, None)
+
+    def _by_prior(self) -> bool:
+        plain = self.solver == "svd" and self.shrinkage is None and self.covariance_estimator is None
+        return self.priors is not None and not plain
+
+    def _shares(self, classes: Classes, priors: np.ndarray) -> np.ndarray:
+        """Of each class in the covariance."""
+        return priors if self._by_prior() else classes.weights / classes.weights.sum()
+
+    def _priors(self, classes: Classes) -> np.ndarray:
+        if self.priors is None:
+            return classes.weights / classes.weights.sum()
+        priors = as_floats(self.priors, "priors").astype(FLOAT64)
+        if priors.shape != classes.weights.shape:
+            raise ValueError(f"priors must have shape {classes.weights.shape}, one a class; got {priors.shape}.")
+        require_finite(priors, "priors")
+        if priors.min() < 0:
+            raise ValueError("priors must be non-negative.")
+        if abs(priors.sum() - 1) > 1e-5:
+            warnings.warn("The priors do not sum to 1. Renormalizing", UserWarning, stacklevel=4)
+        priors = priors * (classes.weights > 0)
+        if not priors.any():
+            raise ValueError("priors must be positive for some class that has rows.")
+        return priors / priors.sum()
+
+    def _estimated(self, data: Labelled, priors: np.ndarray, sample_weight: Any) -> np.ndarray:
+        if self.shrinkage not in (None, 0) or sample_weight is not None:
+            raise ValueError("covariance_estimator can be used with neither shrinkage nor sample_weight.")
+        total = np.zeros((data.x.shape[1],) * 2)
+        for prior, rows in zip(priors, data.members(), strict=True):
+            estimator = clone(self.covariance_estimator, safe=False)
+            estimator.fit(data.x[rows])
+            if not hasattr(estimator, "covariance_"):
+                raise ValueError(f"{type(estimator).__name__} does not have a covariance_ attribute.")
+            total += prior * as_matrix(np.atleast_2d(estimator.covariance_), "covariance_")
+        require_finite(total, "The covariance_ of covariance_estimator")
+        return total
+
+    def _adopt(
+        self, classes: Classes, priors: np.ndarray, dtype: np.dtype, part: Any, diagonal: Any, as_root: bool = False
+    ) -> Self:
+        """Set the fitted attributes. The covariance is `part`, or its square if `as_root`, plus `diagonal`.
+
+        Without a diagonal, the fixed shrinkage is applied here.
+        """
+        (c, p), rows = classes.origins.shape, int(classes.counts.sum())
+        most = min(c - 1, p)
+        if (self.n_components or 0) > most:
+            raise ValueError("n_components cannot be larger than min(n_features, n_classes - 1).")
+        if diagonal is None:
+            amount = float(self.shrinkage or 0)
+            diagonal = np.full(p, amount and amount * (np.einsum("np,np", part, part) if as_root else part.trace()) / p)
+            part *= (1 - amount) ** (0.5 if as_root else 1)
+        vars(self).pop("covariance_", None)
+        keep = self.store_covariance or self.solver != "svd"
+        if keep or not as_root:
+            require_memory(2 * p * p, f"The {p} x {p} covariance_, which solver='svd' does without,")
+            covariance = product(part.T, part) if as_root else part
+            covariance.flat[:: p + 1] += diagonal
+            if keep:
+                self.covariance_ = covariance
+        origin = classes.origins[priors.argmax()]
+        gaps = classes.gaps(origin)
+        move = np.einsum("c,cp", priors, gaps)
+        gaps, centre = np.where(classes.weights[:, None] > 0, gaps - move, 0), origin + move
+        between = np.sqrt(priors)[:, None] * gaps
+        if as_root:
+            solve = root_solver(part, diagonal, self.tol)
+        else:
+            solve = covariance_solver(covariance, between, rows - np.count_nonzero(classes.counts), self.tol, p > rows)
+        scalings, ratios = discriminants(between, solve, most, self.tol)
+        self.scalings_, self._n_features_out = scalings * leading_signs(scalings.T), self.n_components or most
+        self.explained_variance_ratio_ = ratios[: self._n_features_out].astype(dtype)
+        self.means_, self.priors_ = (classes.origins + classes.offsets).astype(dtype), priors.astype(dtype)
+        self.xbar_ = centre
+
+        # The score of class c is (x - xbar)' S^-1 g_c - g_c' S^-1 g_c / 2 + log prior_c, with g_c its mean less xbar.
+        coef = solve(gaps)
+        with np.errstate(divide="ignore"):
+            bias = np.log(priors) - np.einsum("cp,cp->c", coef, gaps) / 2
+        if c == 2:
+            coef, bias = coef[1:] - coef[:1], bias[1:] - bias[:1]
+        intercept = bias - np.einsum("cp,p", coef, centre)
+        self._scores, self._from_origin = (coef.T, bias), self.solver != "svd"
+        if self._from_origin and c > 2:
+            common = solve(centre[None])
+            coef, intercept = coef + common, intercept - np.einsum("cp,p", common, centre) / 2
+        self.coef_, self.intercept_ = coef, intercept
+        weights = np.hstack([self._scores[0], scalings])
+        self._far = far_columns(centre, weights, 1.0 if dtype == FLOAT32 else 1e3)
+        spread = np.sqrt(np.einsum("cp,cp->p", between, between) + (0 if as_root else covariance.diagonal()))
+        size = np.abs(weights).max(axis=1)
+        self._narrow = bool((size * spread).max() < _FLOAT32_REACH and 1e-25 < size.max() < 1e25)
+        return self
+
+    def _product(self, X: Any, matrix: str) -> tuple[np.ndarray, np.dtype]:
+        """X less `xbar_` times the "scores" or the "scalings" matrix, and the dtype that results should have."""
+        x = check_features(self, X, reset=False)
+        weights = self._scores[0] if matrix == "scores" else self.scalings_[:, : self._n_features_out]
+        dtype = np.promote_types(x.dtype, self.means_.dtype)
+        return project(x, self.xbar_, weights.astype(dtype) if self._narrow else weights, self._far), dtype
+
+    def _log_odds(self, X: Any) -> tuple[np.ndarray, np.dtype]:
+        """Each class's score, up to a constant for each row; for two classes, the second's less the first's."""
+        scores, dtype = self._product(X, "scores")
+        scores += self._scores[1]
+        return scores, dtype
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Return the coordinates of X along the discriminant directions."""
+        z, dtype = self._product(X, "scalings")
+        if self._from_origin:
+            z += np.einsum("p,pk", self.xbar_, self.scalings_[:, : z.shape[1]])
+        return z.astype(dtype, copy=False)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return ``X @ coef_.T + intercept_``; for two classes, the log-odds of ``classes_[1]``."""
+        if getattr(self, "_from_origin", False) and len(self.classes_) > 2:
+            return project(check_features(self, X, reset=False), None, self.coef_.T) + self.intercept_
+        scores, dtype = self._log_odds(X)
+        return (scores[:, 0] if len(self.classes_) == 2 else scores).astype(dtype, copy=False)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the likeliest class of each row."""
+        scores = self._log_odds(X)[0]
+        return self.classes_.take(scores[:, 0] > 0 if len(self.classes_) == 2 else scores.argmax(axis=1))
+
+    def _from_best(self, X: Any) -> np.ndarray:
+        """Each class's score less the best one's."""
+        scores, dtype = self._log_odds(X)
+        if len(self.classes_) == 2:
+            return np.minimum(np.hstack([-scores, scores]), 0).astype(dtype, copy=False)
+        scores -= np.take_along_axis(scores, scores.argmax(axis=1)[:, None], 1)
+        return scores.astype(dtype, copy=False)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return each class's probability."""
+        odds = np.exp(self._from_best(X))
+        odds /= np.einsum("nc->n", odds)[:, None]
+        return odds
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Return the logarithm of `predict_proba`, also where that underflows."""
+        scores = self._from_best(X)
+        scores -= np.log(np.einsum("nc->n", np.exp(scores)))[:, None]
+        return scores
+
+
+def _labels(y: Any, n: int) -> np.ndarray:
+    if y is None:
+        raise ValueError("LinearDiscriminantAnalysis requires y to be passed, but the target y is None.")
+    labels = y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(y, warn=True)
+    if len(labels) != n:
+        raise ValueError(f"X and y have inconsistent numbers of samples: {n} and {len(labels)}.")
+    if labels.dtype.kind == "f":
+        require_finite(labels, "y")
+    if labels.dtype.kind not in "iubU":
+        check_classification_targets(labels)
+    return labels
+
+
+def _encoded(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    classes = np.unique(labels)
+    return classes, np.searchsorted(classes, labels)
