@@ -15,12 +15,12 @@ from fastla._solvers.sources import kernel_matrix
 from fastla._solvers.space import convert, feature_view
 from fastla.kernels.panel import Formula, Sparse
 
-_TILE = 1024  # the most rows of a tile: its second product then finds it in the outer cache
+_TILE = 1344  # the most rows of a tile: its second product then finds it in the outer cache
 _MOST_STORED = 4 << 30  # bytes of a kernel matrix's upper tiles, and at most a quarter of the memory
 _PART_STORED = 256 << 20  # bytes kept of one that is larger
 _MANY_TERMS = 1 << 27  # multiplications from which a sparse form of dense data is looked for
 _CHEAP_ORDER = 1000
-_STORED_TOL, _RECOMPUTED_TOL = 1e-6, 3e-4  # default residuals
+_STORED_TOL, _RECOMPUTED_TOL = 1e-5, 3e-4  # default residuals
 
 
 def spans(n: int) -> list[slice]:
@@ -139,7 +139,7 @@ def centred_eigenpairs(
                     stored[i, j], room = values, room - values.nbytes
             out[cuts[i]] += product(values, v[cuts[j]])
             if i != j:
-                out[cuts[j]] += product(v[cuts[i]].T, values).T
+                out[cuts[j]] += product(values.T, v[cuts[i]])
         if first:
             means, out = _checked(out[:, -1].copy()), out[:, :-1]
         return out.astype(dtype, order="C", copy=False)
@@ -147,7 +147,7 @@ def centred_eigenpairs(
     if tol is None:
         tol = 0.0 if n < _CHEAP_ORDER else _STORED_TOL if whole else _RECOMPUTED_TOL
     # Making a tile costs far more than a product with it, so a matrix that is recomputed gets a wide block.
-    block = 16 if whole else max(16, min(64, (n - k) // 64 * 16))
+    block = (8 if k <= 8 else 16) if whole else max(16, min(64, (n - k) // 64 * 16))
     operator = Symmetric(times, n, dtype, n * n * dtype.itemsize / 48, block)
     pairs = lanczos(operator, k, tol, rng, np.full((1, n), 1 / math.sqrt(n), dtype), steps)
     return KernelEigenpairs(pairs, means, 4 * eps * max(size, float(np.abs(means).max())) * n)

@@ -100,8 +100,8 @@ def _iterate(
     whole, t = np.empty((held + room, a.order), a.dtype), np.zeros((room, room))
     whole[:held], basis = locked, whole[held:]
     block = _next_block(locked, rng.random((a.order, b), a.dtype) - a.dtype.type(0.5), 1.0, rng)[0]
-    m = recent = checked = step = 0
-    spent = 0.0
+    m = recent = checked = step = unsettled = 0
+    spent, earlier = 0.0, (-math.inf, 0)
     while True:
         basis[m : m + b] = block.T
         m, step, w = m + b, step + 1, a.times(block)
@@ -114,21 +114,30 @@ def _iterate(
         t[:m, m - b : m] += rest[held:]
         recent, full = m - b, m + b > room
         spent += _STEP_CYCLES + b * (a.cycles + a.order * m / 2)
-        due = spent > m * m * (300 + m) or m > 1.25 * max(checked, 2 * k)  # a check costs an eigendecomposition
+        # A check costs an eigendecomposition of T, and a step seldom settles more than half a block of pairs.
+        checks = 2 * spent / (m * m * (300 + m))
+        due = checks > 10 or (2 * unsettled <= m - checked and (checks > 1 or m > 1.15 * checked))
         if m < k or not (full or step >= steps or (due and m >= k + b)):
             continue
         keep = min(k + (room - k) // 3, m) if full else k
-        theta, y = _largest(t[:m, :m], keep)
+        theta, y = _largest(t[:m, :m], min(m, max(keep, k + b)) if tol >= ROUGH else keep)
         residual, floor = np.linalg.norm(r @ y[m - b :, :k], axis=0), 4 * eps * np.abs(t[:m, :m]).max()
         size = np.abs(theta[:k])
-        converged = bool((residual <= np.maximum(tol * np.sqrt(size) * math.sqrt(size[-1]), floor)).all())
+        unsettled = int(np.count_nonzero(residual > np.maximum(tol * np.sqrt(size) * math.sqrt(size[-1]), floor)))
+        converged, total = unsettled == 0, float(theta[:k].sum())
+        if converged and tol >= ROUGH:
+            # In a dense cluster so large a residual does not vouch for the sum. Its error is at most about
+            # residual^2 / gap, and about what is left of a gain that falls off as 1 / step^2.
+            by_gaps = np.minimum(residual, residual**2 / np.maximum(theta[:k] - theta[-1], 1e-300)).sum()
+            by_gain = (total - earlier[0]) * step / (step - earlier[1]) / 2
+            converged = min(by_gaps, by_gain) <= 5 * tol * tol * size.sum() + k * floor
         if converged or step >= steps:
-            return Eigenpairs(theta[:k], product(basis[:m].T, y[:, :k]), converged)
+            return Eigenpairs(theta[:k], product(basis[:m].T, y[:, :k]), bool(converged))
         if full:
-            basis[:keep] = product(y.T.astype(a.dtype), basis[:m])
+            basis[:keep] = product(y[:, :keep].T.astype(a.dtype), basis[:m])
             m, recent = keep, 0
-            t[:m, :m] = np.diag(theta)
-        checked, spent = m, 0.0
+            t[:m, :m] = np.diag(theta[:keep])
+        checked, spent, earlier = m, 0.0, (total, step)
 
 
 def _remove(rows: np.ndarray, w: np.ndarray) -> np.ndarray:

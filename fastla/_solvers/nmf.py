@@ -14,12 +14,14 @@ from fastla._checks import FLOAT32, FLOAT64, is_sparse
 from fastla._runtime.blas import single_blas_thread
 from fastla._runtime.machine import LINE_BYTES, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
-from fastla._solvers.operators import Operator, aligned_zeros, padded, product, residual_energy, row_bounds
+from fastla._solvers.operators import Operator, aligned_zeros, padded, product, residual_energy, row_bounds, sparse_as
 from fastla._solvers.sources import compressed
 from fastla._solvers.svd import top_triplets
 from fastla.kernels.nmf import TILE_BYTES, Ratios, Sweeps, hals, multiplicative
 from fastla.kernels.sparse import to_csr
 
+_LARGE = 1 << 18  # entries
+_FLOAT32_TOL = 1e-5
 _SPARSE_SHARE = 0.25  # of non-zeros, below which a dense X is quicker as a sparse one
 _FINAL_SWEEPS = 400
 _FINAL_UPDATES = 200
@@ -76,12 +78,17 @@ def sparse_form(x: Any) -> Any:
     return csr_array(compressed(x, np.zeros(x.shape[1], x.dtype), x.dtype)[:3], shape=x.shape)
 
 
-def quickest_form(x: Any) -> Any:
-    """X, as a CSR matrix if it is large and mostly zeros."""
-    if is_sparse(x) or x.size < 1 << 18 or not x.flags.c_contiguous:
+def quickest_form(x: Any, tol: float) -> Any:
+    """A large X in float32 if `tol` is far above its rounding, and as a CSR matrix if it is mostly zeros."""
+    if x.size < _LARGE:
         return x
+    dtype = FLOAT32 if tol >= _FLOAT32_TOL else x.dtype
+    if is_sparse(x):
+        return sparse_as(x, dtype)
     sample = x[:: len(x) // 64 + 1]
-    return sparse_form(x) if np.count_nonzero(sample) < _SPARSE_SHARE * sample.size * x.itemsize / 8 else x
+    if np.count_nonzero(sample) < _SPARSE_SHARE * sample.size:
+        x = sparse_form(x)
+    return x.astype(dtype, copy=False)
 
 
 class _Side:
@@ -137,21 +144,22 @@ def fit_frobenius(x: Any, w0: np.ndarray, ht0: np.ndarray, options: Options) -> 
     w, h = _Side(w0, options.on_w, cycles), _Side(ht0, options.on_h, cycles)
     h.settle()
     order, slack = np.arange(k), 8 * float(np.finfo(x.dtype).eps)
-    beta, ceiling, last, converged = 0.5, 1.0, math.inf, False
+    beta, ceiling, last, converged = 0.5, 1.0, (math.inf, math.inf), False
     for iteration in range(1, options.max_iter + 1):
         order = order if options.shuffler is None else options.shuffler.permutation(k)
         reach = beta if iteration > 2 else 0.0
         a.times(h.ahead[: h.n], w.right[: w.n])
         moved, objective = w.update(h.gram, order, w.sweeps, 0.0, 0.01, reach)
         objective += h.penalty_ahead()
-        if objective > last + slack * abs(last):
+        # Where rounding hides the objective's fall, the length of the step stands in for it.
+        if objective > last[0] if abs(objective - last[0]) > slack * abs(objective) else moved > last[1]:
             # The extrapolation overshot: go on from the plain iterate, with a shorter reach.
             w.settle()
             h.settle()
             beta, ceiling, reach = beta / 1.5, beta, 0.0
         else:
             beta, ceiling = min(ceiling, 1.05 * beta), min(1.0, 1.01 * ceiling)
-        last = objective
+        last = objective, moved
         a.back(w.ahead[: w.n], h.right[: h.n])
         moved += h.update(w.gram, order, h.sweeps, 0.0, 0.01, reach)[0]
         size = float((w.gram.diagonal() * h.gram.diagonal()).sum())
@@ -219,7 +227,9 @@ class _Counts:
         floor = np.where(sums > 0, 1e-12 * level / np.where(sums > 0, sums, 1), 0).astype(dtype)
         ratios = Ratios(np.where(sums > 0, sums, 1).astype(dtype), floor, float(self.penalty.l2), most, tol, tiny)
         out = np.empty(len(self.bounds) - 1)
-        launch(multiplicative, self.threads, ratios, self.x, len(out), self.bounds, self.factor, other, out, self.scratch)
+        launch(
+            multiplicative, self.threads, ratios, self.x, len(out), self.bounds, self.factor, other, out, self.scratch
+        )
         return float(out.sum())
 
 

@@ -46,6 +46,11 @@ def padded(a: np.ndarray) -> np.ndarray:
     return out
 
 
+def sparse_as(x: Any, dtype: np.dtype) -> Any:
+    """A CSR matrix in another dtype, over the same indices."""
+    return type(x)((x.data.astype(dtype, copy=False), x.indices, x.indptr), shape=x.shape)
+
+
 def row_bounds(indptr: np.ndarray) -> np.ndarray:
     """Cuts between the rows of a CSR matrix that give tasks of about equal work."""
     work = indptr + 4 * np.arange(len(indptr))
@@ -100,10 +105,20 @@ class Operator:
             if self.sparse:
                 x, self.late = _shifted_columns(x, shift, np.flatnonzero(far)), np.where(far, 0, shift)
             else:
-                self.early = shift
+                self.early = shift.astype(x.dtype)
+                self.late = shift - self.early if x.dtype == FLOAT32 else None
         else:
             self.late = shift
         self.x, self.scale = x, None if scale is None else scale.astype(x.dtype)[:, None]
+
+    def shift_now(self) -> None:
+        """Trade a copy of a dense X for the shift of each block in each product."""
+        if self.early is not None:
+            self.x, self.early = self.x - self.early, None
+
+    def narrowed(self) -> "Operator":
+        """The same sparse matrix in float32."""
+        return Operator(sparse_as(self.x, FLOAT32), self.late, None if self.scale is None else self.scale[:, 0])
 
     @functools.cached_property
     def transposed(self) -> Any:
@@ -129,7 +144,7 @@ class Operator:
         elif self.early is None:
             multiply(self.x, v, out)
         else:
-            for span, rows in self._shifted_blocks(self.early):
+            for span, rows in self._shifted_blocks():
                 multiply(rows, v, out[span])
         if self.late is not None:
             out -= np.einsum("p,pk->k", self.late, v).astype(self.dtype)
@@ -148,34 +163,30 @@ class Operator:
         elif self.early is None:
             multiply(self.x.T, u, out)
         else:
-            out[...] = sum(product(rows.T, u[span]).astype(FLOAT64) for span, rows in self._shifted_blocks(self.early))
+            out[...] = sum(product(rows.T, u[span]).astype(FLOAT64) for span, rows in self._shifted_blocks())
         if self.late is not None:
             out -= product(self.late.astype(self.dtype)[:, None], np.einsum("nk->k", u, dtype=FLOAT64)[None])
         return out
 
     def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
         """The rows of A, dense, a block at a time."""
-        for span, rows in self._shifted_blocks(self.late if self.early is None else self.early):
+        for span, rows in self._shifted_blocks():
+            if self.late is not None:
+                rows = rows - self.late.astype(self.dtype)
             yield span, rows if self.scale is None else rows * self.scale[span]
 
-    def _shifted_blocks(self, shift: np.ndarray | None) -> Iterator[tuple[slice, np.ndarray]]:
+    def _shifted_blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
         height = max(64, _BLOCK_CELLS // self.shape[1])
         for start in range(0, self.shape[0], height):
             span = slice(start, start + height)
             rows = self.x[span].toarray() if self.sparse else self.x[span]
-            if shift is not None:
-                # In two parts, so that float32 gives the difference from the float64 shift.
-                high = shift.astype(self.dtype)
-                rows = rows - high
-                if self.dtype == FLOAT32:
-                    rows -= (shift - high).astype(FLOAT32)
-            yield span, rows
+            yield span, rows if self.early is None else rows - self.early
 
 
 def _shifted_columns(x: Any, shift: np.ndarray, columns: np.ndarray) -> Any:
     n = x.shape[0]
     entries = np.tile(shift[columns], n), np.tile(columns, n), np.arange(n + 1) * len(columns)
-    return (x - type(x)(entries, shape=x.shape)).astype(x.dtype)
+    return sparse_as(x - type(x)(entries, shape=x.shape), x.dtype)
 
 
 def _multiply_sparse(x: Any, bounds: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:

@@ -15,6 +15,7 @@ from scipy import linalg
 
 from fastla._checks import FLOAT32, FLOAT64, is_sparse
 from fastla._runtime.blas import single_blas_thread
+from fastla._runtime.machine import LINE_BYTES
 from fastla._solvers.lanczos import ROUGH, Eigenpairs, Symmetric, dense_eigenpairs, lanczos, suits_lanczos
 from fastla._solvers.moments import EPSILON, Moments, lapack_threads, moments, require_memory, triangle
 from fastla._solvers.operators import FAR, Operator, column_spread, product, rescaled, residual_energy
@@ -23,6 +24,8 @@ from fastla._solvers.products import gram_matrix
 _ACCURACY = {FLOAT32: 1e-4, FLOAT64: 1e-9}  # the share of an eigenvalue that rounding may be, by default
 _FULL_ACCURACY = {FLOAT32: 1e-5, FLOAT64: 1e-13}  # and at working precision
 _CHEAP_CYCLES = 3e7  # a problem this small is solved to working precision whatever was asked
+_CHEAP_ORDER = 400
+_TALL = 4  # rows a column from which X is never copied
 _MOST_RESIDUAL_WORK = 1e11
 _MOST_IMAGE_CELLS = 1 << 20
 
@@ -57,6 +60,8 @@ class _Problem:
         self.energy = self.scatter + self.offset
         far = np.abs(self.mean) > FAR * np.sqrt(variance)
         self.a = Operator(x, self.mean if center else None, None if weights is None else np.sqrt(weights), far)
+        if self.summary is None and n < _TALL * p:
+            self.a.shift_now()
         self.times, self.back = (self.a.back, self.a.times) if self.wide else (self.a.times, self.a.back)
 
     def images(self, v: np.ndarray) -> Iterator[tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]]:
@@ -75,12 +80,11 @@ class _Problem:
             return gram, self.summary.epsilon * gram.diagonal()
         a, n = self.a, self.order
         require_memory(4 * n * n, f"The {n} x {n} Gram matrix, with its workspace,")
-        x = a.x if a.early is None else np.subtract(a.x, a.early, out=np.empty(a.shape, dtype), dtype=FLOAT64)
         if a.sparse:
             gram, dtype = moments(a.transposed).about_zero(), FLOAT64
         else:
             gram = np.empty((n, n))
-            gram_matrix(x.T, gram, dtype=dtype)
+            gram_matrix(a.x.T, gram, dtype=dtype)
         noise = float(np.finfo(dtype).eps) * gram.diagonal()
         if self.center:
             # (I - 1 w') G (I - w 1') for weights w that sum to 1
@@ -226,13 +230,26 @@ def _live_eigenpairs(gram: np.ndarray, k: int, tol: float) -> tuple[np.ndarray, 
     return values, vectors
 
 
+def _squared(a: Operator, k: int) -> Symmetric:
+    """The Gram matrix of the short side."""
+    first, second = (a.back, a.times) if a.shape[0] < a.shape[1] else (a.times, a.back)
+    block = LINE_BYTES // a.dtype.itemsize if a.sparse and k <= 32 else 16
+    return Symmetric(lambda v: second(first(v)), min(a.shape), a.dtype, _vector_cycles(a.x), block)
+
+
 def _by_lanczos(problem: _Problem, k: int, tol: float | None, accuracy: float, rng: np.random.Generator) -> Eigenpairs:
     dtype, cycles = problem.x.dtype, _vector_cycles(problem.x)
     eps = float(np.finfo(dtype).eps)
     if tol is None:
-        tol = 0.0 if (6 * k + 300) * cycles < _CHEAP_CYCLES else ROUGH
-    block = 64 // dtype.itemsize if problem.a.sparse and k <= 32 else 16
-    operator = Symmetric(lambda v: problem.back(problem.times(v)), problem.order, dtype, cycles, block)
+        cheap = (6 * k + 300) * cycles < _CHEAP_CYCLES and (problem.center or problem.order <= _CHEAP_ORDER)
+        tol = 0.0 if cheap else ROUGH
+    a = problem.a
+    if a.sparse and dtype == FLOAT64 and tol >= ROUGH and 1e-9 < problem.energy < 1e15:
+        # Far above its rounding, float32 reaches the same residual for half the memory traffic.
+        found = lanczos(_squared(a.narrowed(), k), k, tol, rng)
+        if found.values[-1] > 1e-3 * found.values[0]:
+            return found._replace(vectors=orthonormal(found.vectors.astype(FLOAT64)))
+    operator = _squared(a, k)
     values, vectors, converged = np.empty(0), np.empty((problem.order, 0), dtype), True
     while len(values) < k:
         # A round keeps the values that its rounding leaves accurate, and the next works in their complement.

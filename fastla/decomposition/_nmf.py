@@ -113,23 +113,20 @@ class NMF(Decomposition):
             raise ValueError(f"beta_loss must be 'frobenius' or 'kullback-leibler'; got {self.beta_loss!r}.")
         self._beta = _LOSSES[self.beta_loss]
         x, unit, peak = self._checked(check_features(self, X, reset=True, sparse="csr"))
-        (n, p), root = x.shape, math.sqrt(unit)
+        (n, p), root, quick = x.shape, math.sqrt(unit), nmf.quickest_form(x, self.tol)
         if self.init == "custom":
-            w, ht = ((factor / root).astype(x.dtype) for factor in self._given_start(x.shape, W, H))
+            w, ht = ((factor / root).astype(quick.dtype) for factor in self._given_start(x.shape, W, H))
         else:
             if W is not None or H is not None:
                 warnings.warn("W and H are ignored unless init='custom'.", RuntimeWarning, stacklevel=4)
-            w, ht = self._start(x, peak)
+            w, ht = self._start(quick, peak)
         on_w = self._penalty(p * self.alpha_W, root, root)
         on_h = self._penalty(n * (self.alpha_W if self.alpha_H == "same" else self.alpha_H), root, root)
         with progress(self.verbose, "NMF", self.max_iter, "iterations") as report:
             shuffler = self._generator() if self.shuffle else None
             options = nmf.Options(on_w, on_h, float(self.tol), self.max_iter, shuffler, report)
-            if self._beta == 2:
-                found = nmf.fit_frobenius(nmf.quickest_form(x), w, ht, options)
-            else:
-                found = nmf.fit_divergence(x, w, ht, options)
-        self.components_ = np.multiply(found.ht.T, root, order="C")
+            found = (nmf.fit_frobenius if self._beta == 2 else nmf.fit_divergence)(quick, w, ht, options)
+        self.components_ = np.multiply(found.ht.T, root, order="C", dtype=x.dtype)
         self.n_components_, self.n_iter_ = len(self.components_), found.iterations
         w, self.reconstruction_err_ = self._solve(x, unit, True)
         if not found.converged and self.tol > 0:

@@ -190,7 +190,9 @@ class PCA(Decomposition):
         blur = np.sqrt(np.einsum("kp,kp,p->k", self.components_, self.components_, np.square(mean / (total or 1))))
         noise = float(np.finfo(dtype).eps) * np.maximum(blur * total / 2, 4 * deviations.max(initial=0))
         self._deviations = np.where(deviations[:k] > noise, deviations[:k], 0)
-        self._far = far_columns(mean, self.components_.T, np.where(deviations[:k] > noise, deviations[:k], total / root))
+        self._far = far_columns(
+            mean, self.components_.T, np.where(deviations[:k] > noise, deviations[:k], total / root)
+        )
 
     def _center(self) -> np.ndarray:
         """`mean_` with the digits that float32 drops, unless the attribute was replaced."""
@@ -246,8 +248,8 @@ class PCA(Decomposition):
         # -2 log p = z' diag(1 / along) z + |residual|^2 / across + log det(2 pi covariance)
         total = np.einsum("nk,nk,k->n", z, z, 1 / along, dtype=FLOAT64)
         if k < p:
-            for span, rows in Operator(x.astype(z.dtype, copy=False), self._center()).blocks():
-                rows -= product(z[span], self.components_)
+            for span, rows in Operator(x.astype(z.dtype, copy=False), self._center(), None, self._far).blocks():
+                rows = rows - product(z[span], self.components_)
                 total[span] += np.einsum("np,np->n", rows, rows, dtype=FLOAT64) / across
         total += np.log(along).sum() + (p - k) * math.log(across) + p * math.log(2 * math.pi)
         return narrowed(-total / 2, z.dtype) if np.isfinite(total).all() else -total / 2
