@@ -147,7 +147,7 @@ def centred_eigenpairs(
     if tol is None:
         tol = 0.0 if n < _CHEAP_ORDER else _STORED_TOL if whole else _RECOMPUTED_TOL
     # Making a tile costs far more than a product with it, so a matrix that is recomputed gets a wide block.
-    block = (8 if k <= 8 else 16) if whole else max(16, min(64, (n - k) // 64 * 16))
+    block = (8 if k <= 8 else 16) if whole else min(64, 32 + k // 16 * 16, (n - k) // 64 * 16)
     operator = Symmetric(times, n, dtype, n * n * dtype.itemsize / 48, block)
     pairs = lanczos(operator, k, tol, rng, np.full((1, n), 1 / math.sqrt(n), dtype), steps)
     return KernelEigenpairs(pairs, means, 4 * eps * max(size, float(np.abs(means).max())) * n)

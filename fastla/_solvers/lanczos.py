@@ -34,6 +34,7 @@ class Symmetric(NamedTuple):
     dtype: np.dtype
     cycles: float  # for one vector
     block: int = 16  # the vectors to take at once
+    noise: float = 0.0  # for the operator B'B, the rounding error of a product with B
 
 
 def suits_lanczos(order: int, k: int) -> bool:
@@ -82,7 +83,8 @@ def lanczos(
         while True:
             found = _iterate(a, k, tol, rng, locked, block, steps or _MOST_STEPS)
             # A block finds no more copies of a repeated eigenvalue than it has vectors.
-            values, close = found.values, max(tol, 100 * float(np.finfo(a.dtype).eps)) * np.abs(found.values)
+            values, eps = found.values, float(np.finfo(a.dtype).eps)
+            close = np.maximum(max(tol, 100 * eps) * np.abs(values), 4 * eps * abs(values[0]) + a.noise**2)
             if block >= widest or not found.converged:
                 return found
             first, last, close = values[: k - block + 1], values[block - 1 :], close[block - 1 :]
@@ -121,7 +123,8 @@ def _iterate(
             continue
         keep = min(k + (room - k) // 3, m) if full else k
         theta, y = _largest(t[:m, :m], min(m, max(keep, k + b)) if tol >= ROUGH else keep)
-        residual, floor = np.linalg.norm(r @ y[m - b :, :k], axis=0), 4 * eps * np.abs(t[:m, :m]).max()
+        residual, peak = np.linalg.norm(r @ y[m - b :, :k], axis=0), float(np.abs(t[:m, :m]).max())
+        floor = max(4 * eps * peak, a.noise * math.sqrt(peak))
         size = np.abs(theta[:k])
         unsettled = int(np.count_nonzero(residual > np.maximum(tol * np.sqrt(size) * math.sqrt(size[-1]), floor)))
         converged, total = unsettled == 0, float(theta[:k].sum())
@@ -130,7 +133,7 @@ def _iterate(
             # residual^2 / gap, and about what is left of a gain that falls off as 1 / step^2.
             by_gaps = np.minimum(residual, residual**2 / np.maximum(theta[:k] - theta[-1], 1e-300)).sum()
             by_gain = (total - earlier[0]) * step / (step - earlier[1]) / 2
-            converged = min(by_gaps, by_gain) <= 5 * tol * tol * size.sum() + k * floor
+            converged = min(by_gaps, by_gain) <= 2 * tol * tol * size.sum() + k * floor
         if converged or step >= steps:
             return Eigenpairs(theta[:k], product(basis[:m].T, y[:, :k]), bool(converged))
         if full:

@@ -24,7 +24,7 @@ _LARGE = 1 << 18  # entries
 _FLOAT32_TOL = 1e-5
 _SPARSE_SHARE = 0.25  # of non-zeros, below which a dense X is quicker as a sparse one
 _FINAL_SWEEPS = 400
-_FINAL_UPDATES = 200
+_MOST_FINAL_UPDATES = 5000
 _CHECK_EVERY = 10  # iterations between two values of the Kullback-Leibler loss
 _MOST_RESIDUAL_WORK = 1e11
 
@@ -277,7 +277,8 @@ def solve_divergence(x: Any, ht: np.ndarray, penalty: Penalty, tol: float) -> np
     k, ht = ht.shape[1], padded(ht)
     sums = _column_sums(ht)
     w = _Counts(x, np.outer(x.sum(axis=1), 1 / (k * np.where(sums[:k] > 0, sums[:k], np.inf))), penalty)
-    w.update(ht, sums, _FINAL_UPDATES, min(tol, 1e-4), _level(ht))
+    tol = min(tol or 1e-4, 1e-4)
+    w.update(ht, sums, int(min(2 / math.sqrt(tol), _MOST_FINAL_UPDATES)), tol, _level(ht))
     return np.ascontiguousarray(w.factor[:, :k])
 
 

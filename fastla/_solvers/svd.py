@@ -49,9 +49,9 @@ class _Problem:
         self.x, self.weights, self.center, self.wide = x, weights, center, n < p
         self.order, self.length = min(n, p), max(n, p)
         self.weight = float(n if weights is None else weights.sum())
-        self.summary = None
+        self.summary, self.precision = None, FLOAT64 if n * p * self.order < _CHEAP_CYCLES / 10 else x.dtype
         if by_gram and not self.wide:
-            self.summary = moments(x, None, weights)
+            self.summary = moments(x, None, weights, dtype=self.precision)
             self.mean, variance = self.summary.mean, np.maximum(self.summary.scatter.diagonal(), 0) / self.weight
         else:
             self.mean, variance = column_spread(x, weights)
@@ -139,7 +139,7 @@ def top_triplets(
         missing = (share or 0) * problem.scatter + problem.offset - found.values.sum()
         count = int(min(k, max(2 * count, count + 2 * missing / max(found.values[-1], missing / k, 1e-300))))
     else:
-        found = _by_gram(problem, k, wanted, accuracy, x.dtype)
+        found = _by_gram(problem, k, wanted, accuracy, problem.precision)
     count = wanted(found.values)
     squares, short = np.maximum(found.values[:count], 0), found.vectors[:, :count].astype(x.dtype, copy=False)
     long = orthonormal(problem.times(short)) if left or problem.wide else short
@@ -175,18 +175,13 @@ def _prefers_gram(x: Any, k: int, tol: float | None) -> bool:
     if k == 0 or not suits_lanczos(order, k):
         return k > 0 or order < 200
     vectors = (3 * k + 150) * (2 if tol == 0 else 1)
-    if is_sparse(x):
-        forming = x.nnz * (20 + x.nnz / length)
-    else:
-        forming = x.size * order / 16 * x.dtype.itemsize / 8
+    forming = x.nnz * (20 + x.nnz / length) if is_sparse(x) else x.size * order * x.dtype.itemsize / 128
     return forming + order * order * (30 + vectors / 4) < vectors * _vector_cycles(x)
 
 
 def _by_gram(
     problem: _Problem, k: int, wanted: Callable[[np.ndarray], int], accuracy: float, dtype: np.dtype
 ) -> Eigenpairs:
-    if problem.order * problem.order * problem.length < _CHEAP_CYCLES / 10:
-        dtype = FLOAT64
     gram, noise = problem.gram(dtype)
     order, count = len(gram), k
     while True:
@@ -253,9 +248,10 @@ def _by_lanczos(problem: _Problem, k: int, tol: float | None, accuracy: float, r
     values, vectors, converged = np.empty(0), np.empty((problem.order, 0), dtype), True
     while len(values) < k:
         # A round keeps the values that its rounding leaves accurate, and the next works in their complement.
-        found = lanczos(operator, k - len(values), tol, rng, vectors.T)
+        noise = eps * math.sqrt(values.max(initial=0))
+        found = lanczos(operator._replace(noise=noise), k - len(values), tol, rng, vectors.T)
         sure = found.values >= found.values[0] * eps / accuracy
-        if found.values[0] <= eps * eps * problem.energy:
+        if found.values[0] <= noise * noise:
             sure[:] = True
         values, converged = np.append(values, found.values[sure]), converged and found.converged
         vectors = np.hstack([vectors, found.vectors[:, sure]]) if vectors.size or not sure.all() else found.vectors

@@ -190,5 +190,5 @@ def _multiplicative(
 def multiplicative(
     team: Ptr, r: Ratios, x: Csr, tasks: int, bounds: Ptr, w: Mat, h: Mat, out: Ptr, scratch: Mat
 ) -> None:
-    """Multiplicative updates of W for the Kullback-Leibler loss; `h` is H'. Task t takes ``bounds[t]:bounds[t + 1]``."""
+    """Updates of W for the Kullback-Leibler loss; `h` is H'. Task t takes rows ``bounds[t]:bounds[t + 1]``."""
     _multiplicative(team, tasks, r, x, bounds, w, h, out, scratch)

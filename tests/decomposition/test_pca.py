@@ -7,12 +7,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 from sklearn import decomposition
 
+from fastla._solvers import svd
 from fastla.decomposition import PCA, TruncatedSVD
 from tests.spectra import singular_values, with_spectrum
 from tests.storage import DENSE, SPARSE
 
 ATTRIBUTES = "components_", "explained_variance_", "explained_variance_ratio_", "singular_values_"
-SHAPES = {"tall": (300, 12), "wide": (25, 90), "square": (700, 640)}
+SHAPES = {"tall": (300, 12), "wide": (25, 90), "square": (300, 280)}
 
 
 def table(rng, n, p):
@@ -58,9 +59,10 @@ def test_mle(rng, rank):
     assert PCA("mle").fit(X).n_components_ == PCA("mle").fit(X * 1e-12).n_components_ == expected
 
 
-@pytest.mark.parametrize("shape", [(2000, 3), (20, 70), (900, 800), (3300, 800)])
+@pytest.mark.parametrize("shape", [(2000, 3), (20, 70), (260, 250), (2200, 250)])
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
-def test_far_from_the_origin(rng, dtype, shape, store):
+def test_far_from_the_origin(rng, dtype, shape, store, monkeypatch):
+    monkeypatch.setattr(svd, "_prefers_gram", lambda x, *_: min(x.shape) < 250)
     X = rng.normal(size=shape) / np.arange(1, shape[1] + 1)
     X = (X + (1e4 if dtype == np.float32 else 1e9)).astype(dtype)
     variances = singular_values(X, centred=True)[:3] ** 2 / (len(X) - 1)
