@@ -218,7 +218,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
             amount = float(self.shrinkage or 0)
             diagonal = np.full(p, amount and amount * (np.einsum("np,np", part, part) if as_root else part.trace()) / p)
             part *= (1 - amount) ** (0.5 if as_root else 1)
-        vars(self).pop("covariance_", None)
+        self.__dict__.pop("covariance_", None)
         keep = self.store_covariance or self.solver != "svd"
         if keep or not as_root:
             require_memory(2 * p * p, f"The {p} x {p} covariance_, which solver='svd' does without,")
@@ -234,7 +234,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
         if as_root:
             solve = root_solver(part, diagonal, self.tol)
         else:
-            solve = covariance_solver(covariance, between, rows - np.count_nonzero(classes.counts), self.tol, p > rows)
+            solve = covariance_solver(covariance, between, rows - int((classes.counts > 0).sum()), self.tol, p > rows)
         scalings, ratios = discriminants(between, solve, most, self.tol)
         self.scalings_, self._n_features_out = scalings * leading_signs(scalings.T), self.n_components or most
         self.explained_variance_ratio_ = ratios[: self._n_features_out].astype(dtype)

@@ -20,7 +20,7 @@ _ERROR = Measure("error", lambda _, model: float(model.reconstruction_err_), 1e-
 _SPREAD = Measure("variance", lambda _, Z: float(Z.var(axis=0, dtype=np.float64).sum()), 1e-3, True, True)
 
 
-def _entrant(package: str, name: str, transform: bool = False, **parameters: Any) -> Entrant:
+def _entrant(package: str, *, name: str, transform: bool = False, **parameters: Any) -> Entrant:
     def prepare(data: Split) -> Callable[[], Any]:
         module = import_module(f"{package}.{'discriminant_analysis' if name == _LDA else 'decomposition'}")
         model = getattr(module, name)(**parameters)
@@ -61,7 +61,7 @@ def _cases(
     **parameters: Any,
 ) -> list[Case]:
     """The fit against `peers`, each with its own settings, and `transform` against scikit-learn's."""
-    entrant = partial(_entrant, name=name, **parameters)
+    entrant: Callable[..., Entrant] = partial(_entrant, name=name, **parameters)
     fits = {peer: entrant("sklearnex" if peer == "intelex" else "sklearn", **own) for peer, own in peers.items()}
     fit = Case(label, work, make, entrant("fastla"), fits, measure, target)
     ours = entrant("fastla", transform=True)
@@ -72,8 +72,8 @@ def _cases(
 
 
 def _with_our_components(parameters: dict[str, Any], data: Split) -> Callable[[], Any]:
-    model = _entrant("sklearn", "NMF", **parameters, max_iter=1)(data)().set_params(max_iter=200)
-    model.components_ = _entrant("fastla", "NMF", **parameters)(data)().components_
+    model = _entrant("sklearn", name="NMF", **parameters, max_iter=1)(data)().set_params(max_iter=200)
+    model.components_ = _entrant("fastla", name="NMF", **parameters)(data)().components_
     return partial(model.transform, data.X_test)
 
 

@@ -13,7 +13,7 @@ from scipy import linalg
 from fastla._checks import require_finite
 from fastla._runtime.team import launch, threads_for
 from fastla._solvers.lanczos import dense_eigenpairs
-from fastla._solvers.moments import EPSILON, lapack_threads, require_memory
+from fastla._solvers.moments import EPSILON, lapack_threads, require_memory, triangle
 from fastla._solvers.operators import product
 from fastla._solvers.products import gram_matrix
 from fastla.kernels.classes import class_residuals, class_sums
@@ -217,8 +217,7 @@ def discriminants(between: np.ndarray, solve: Solve, count: int, tol: float) -> 
 
     Directions beyond the rank of `between` are zero.
     """
-    with lapack_threads(min(between.shape)):
-        rows = np.linalg.qr(between, mode="r") if len(between) > between.shape[1] else between
+    rows = triangle(between.copy()) if len(between) > between.shape[1] else between
     solved = solve(rows)
     values, vectors, _ = dense_eigenpairs(product(solved, rows.T), len(rows))
     real = values > max(tol * tol * min(values[0], 1), 16 * EPSILON * values[0], 0)

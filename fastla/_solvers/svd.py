@@ -30,6 +30,9 @@ _MOST_RESIDUAL_WORK = 1e11
 _MOST_IMAGE_CELLS = 1 << 20
 
 
+Product = Callable[[np.ndarray], np.ndarray]
+
+
 class Triplets(NamedTuple):
     values: np.ndarray  # float64, descending
     right: np.ndarray  # one vector a row, whose largest entry is positive
@@ -41,8 +44,13 @@ class Triplets(NamedTuple):
     converged: bool
 
 
+def _tall_products(a: Operator) -> tuple[Product, Product]:
+    """The products with whichever of A and A' is tall, and with its transpose."""
+    return (a.back, a.times) if a.shape[0] < a.shape[1] else (a.times, a.back)
+
+
 class _Problem:
-    """The matrix A, with `times` and `back` as the products of whichever of A and A' is tall."""
+    """The matrix A and the sums of its columns. `times` and `back` are its `_tall_products`."""
 
     def __init__(self, x: Any, weights: np.ndarray | None, center: bool, by_gram: bool) -> None:
         n, p = x.shape
@@ -62,9 +70,9 @@ class _Problem:
         self.a = Operator(x, self.mean if center else None, None if weights is None else np.sqrt(weights), far)
         if self.summary is None and n < _TALL * p:
             self.a.shift_now()
-        self.times, self.back = (self.a.back, self.a.times) if self.wide else (self.a.times, self.a.back)
+        self.times, self.back = _tall_products(self.a)
 
-    def images(self, v: np.ndarray) -> Iterator[tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]]:
+    def images(self, v: np.ndarray) -> Iterator[tuple[np.ndarray, Product]]:
         """For each block of rows of the tall matrix, its product with `v`, and its transpose as a function."""
         if self.wide or self.a.sparse or self.length * v.shape[1] <= _MOST_IMAGE_CELLS:
             yield self.times(v), self.back
@@ -227,7 +235,7 @@ def _live_eigenpairs(gram: np.ndarray, k: int, tol: float) -> tuple[np.ndarray, 
 
 def _squared(a: Operator, k: int) -> Symmetric:
     """The Gram matrix of the short side."""
-    first, second = (a.back, a.times) if a.shape[0] < a.shape[1] else (a.times, a.back)
+    first, second = _tall_products(a)
     block = LINE_BYTES // a.dtype.itemsize if a.sparse and k <= 32 else 16
     return Symmetric(lambda v: second(first(v)), min(a.shape), a.dtype, _vector_cycles(a.x), block)
 

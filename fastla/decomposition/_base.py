@@ -55,7 +55,7 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
 
 def count_for_share(ratios: np.ndarray, share: float) -> int:
     """The fewest components whose ratios add up to more than `share`; one if there is no variance at all."""
-    return min(int(np.searchsorted(np.cumsum(ratios), share, "right")) + 1, max(1, np.count_nonzero(ratios)))
+    return min(int(np.searchsorted(np.cumsum(ratios), share, "right")) + 1, int(np.count_nonzero(ratios)) or 1)
 
 
 def narrowed(values: np.ndarray, dtype: np.dtype) -> np.ndarray:

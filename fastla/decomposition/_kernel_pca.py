@@ -113,7 +113,7 @@ class KernelPCA(Decomposition):
         copy_X: bool = True,
         n_jobs: int | None = None,
     ) -> None:
-        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -146,7 +146,7 @@ class KernelPCA(Decomposition):
             values, vectors = solve(min(n, self.n_components or n), tol)
             self.eigenvalues_, self.eigenvectors_ = narrowed(values, x.dtype), vectors.astype(x.dtype, copy=False)
             for name in ("dual_coef_", "X_transformed_fit_"):
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
             if self.fit_inverse_transform:
                 self._fit_inverse()
         return self
@@ -224,7 +224,7 @@ class KernelPCA(Decomposition):
         return pairwise_kernels(wide, wide if y is x else y, name, filter_params=True, **params)
 
     def _tiles_in(self, dtype: np.dtype) -> Tiles:
-        cache = vars(self).setdefault("_tiles", {})
+        cache = self.__dict__.setdefault("_tiles", {})
         if dtype not in cache:
             x, f = self.X_fit_, self._formula()
             cache[dtype] = Tiles(x, self._values) if f is None else FusedTiles(x, f, dtype)

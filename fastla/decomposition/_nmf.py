@@ -91,7 +91,7 @@ class NMF(Decomposition):
         verbose: int = 0,
         shuffle: bool = False,
     ) -> None:
-        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -168,7 +168,7 @@ class NMF(Decomposition):
         require_memory((n + p + k) * k * x.dtype.itemsize // 2, f"NMF with n_components={k}")
         init = self.init or ("nndsvda" if k <= min(n, p) else "random")
         mean = float((x.data if is_sparse(x) else x).sum(dtype=np.float64)) / n / p
-        rng = check_random_state(self.random_state) if init in ("random", "nndsvdar") else None
+        rng = check_random_state(self.random_state)
         if init == "random":
             h, w = (np.abs(rng.standard_normal(shape)) * math.sqrt(mean / k) for shape in ((k, p), (n, k)))
             return w.astype(x.dtype), h.T.astype(x.dtype)
@@ -179,7 +179,7 @@ class NMF(Decomposition):
         root = math.sqrt(peak) or 1.0
         for factor in factors:
             zeros, fill = factor < 1e-6 * root, 0.0 if init == "nndsvd" else mean / root
-            factor[zeros] = fill if rng is None else np.abs(rng.standard_normal(zeros.sum())) * fill / 100
+            factor[zeros] = np.abs(rng.standard_normal(zeros.sum())) * fill / 100 if init == "nndsvdar" else fill
         return factors
 
     def _solve(self, x: Any, unit: float, measure: bool) -> tuple[np.ndarray, float]:

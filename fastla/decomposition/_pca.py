@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastla._checks import FLOAT64, as_weights
 from fastla._estimator import check_features, fit_method
 from fastla._solvers.lanczos import dense_eigenpairs
-from fastla._solvers.moments import Factor, Moments, factor, merge_factors
+from fastla._solvers.moments import EPSILON, Factor, factor, merge_factors
 from fastla._solvers.operators import Operator, far_columns, product, project
 from fastla._solvers.svd import Triplets, top_triplets
 from fastla.decomposition._base import (
@@ -108,7 +108,8 @@ class PCA(Decomposition):
         found = self._decompose(x, weights)
         rows, weight = (n, float(n)) if weights is None else (int(np.count_nonzero(weights)), float(weights.sum()))
         self._adopt(found, found.mean, rows, weight, x.dtype)
-        self._moments = self._factor = None
+        self._moments: Any = None
+        self._factor: Any = None
         if len(found.values) == min(n, p) and (self.n_components_ == min(n, p) or p <= _MOST_KEPT):
             self._factor = rows, weight, found.mean, np.zeros(p), found.values, found.right
         elif found.summary is not None and p <= _MOST_KEPT:
@@ -136,7 +137,7 @@ class PCA(Decomposition):
         if self._factor is not None:
             rows, weight, origin, offset, lengths, directions = self._factor
         elif self._moments is not None:
-            rows, weight, origin, offset, scatter, _ = Moments(*self._moments)
+            rows, weight, origin, offset, scatter, _ = self._moments
             scale = np.sqrt(np.maximum(scatter.diagonal(), 0))
             divisor = np.where(scale > 0, scale, 1)
             squares, vectors, _ = dense_eigenpairs(scatter / divisor / divisor[:, None], len(scale))
@@ -149,7 +150,7 @@ class PCA(Decomposition):
         return Factor(rows, weight, origin, offset, lengths[:, None] * directions)
 
     def _require_at_most(self, most: int, name: str) -> None:
-        if isinstance(self.n_components, Integral) and self.n_components > most:
+        if isinstance(self.n_components, Integral) and int(self.n_components) > most:
             raise ValueError(f"n_components={self.n_components} must be between 0 and {name}={most}.")
 
     def _decompose(self, x: Any, weights: np.ndarray | None) -> Triplets:
@@ -186,13 +187,9 @@ class PCA(Decomposition):
         self.singular_values_ = narrowed(found.values[:k], dtype)
         self.mean_, self._mean = mean.astype(dtype), mean
         self.n_components_, self.n_samples_ = k, rows
-        # A component is noise if it is within the rounding of the data, or of the decomposition.
-        blur = np.sqrt(np.einsum("kp,kp,p->k", self.components_, self.components_, np.square(mean / (total or 1))))
-        noise = float(np.finfo(dtype).eps) * np.maximum(blur * total / 2, 4 * deviations.max(initial=0))
-        self._deviations = np.where(deviations[:k] > noise, deviations[:k], 0)
-        self._far = far_columns(
-            mean, self.components_.T, np.where(deviations[:k] > noise, deviations[:k], total / root)
-        )
+        self._deviations = np.where(deviations[:k] > _noise(found, mean, root, dtype)[:k], deviations[:k], 0)
+        spread = np.where(self._deviations > 0, self._deviations, total / root)
+        self._far = far_columns(mean, self.components_.T, spread)
 
     def _center(self) -> np.ndarray:
         """`mean_` with the digits that float32 drops, unless the attribute was replaced."""
@@ -259,6 +256,18 @@ class PCA(Decomposition):
         return float(self.score_samples(X).mean(dtype=FLOAT64))
 
 
+def _noise(found: Triplets, mean: np.ndarray, root: float, dtype: np.dtype) -> np.ndarray:
+    """For each component, the deviation that rounding alone could give it: that of the data, and of the solver."""
+    eps, top = float(np.finfo(dtype).eps), float(found.values.max(initial=0)) / root
+    if top == 0:
+        return np.zeros(len(found.values))
+    squares = np.square(found.right, dtype=FLOAT64)
+    variances = np.einsum("k,kp", np.square(found.values / root / top), squares)
+    sizes = np.sqrt(np.einsum("kp,p", squares, 64 * variances + np.square(np.minimum(np.abs(mean) / top, 1e100)) / 4))
+    # Only the covariance route is as accurate in a small column as in a large one.
+    return top * np.maximum(eps * sizes, 4 * (eps if found.summary is None else EPSILON))
+
+
 def _minka_rank(spectrum: np.ndarray, n: int) -> int:
     """The rank from 1 to p - 1 of greatest evidence, by the Laplace approximation of Minka (2000).
 
@@ -267,7 +276,7 @@ def _minka_rank(spectrum: np.ndarray, n: int) -> int:
     p, tiny = len(spectrum), 1e-15 * spectrum[0]
     best, most, settled, tails = 1, -math.inf, 0.0, np.cumsum(spectrum[::-1])[::-1]
     prior = 0.0
-    for k in range(1, min(p, np.count_nonzero(spectrum > tiny) + 1)):
+    for k in range(1, min(p, int((spectrum > tiny).sum()) + 1)):
         kept, last = spectrum[:k], spectrum[k - 1]
         noise, pairs = max(tails[k] / (p - k), tiny), p * k - k * (k + 1) / 2
         prior += gammaln((p - k + 1) / 2) - (p - k + 1) / 2 * math.log(math.pi) - math.log(2)

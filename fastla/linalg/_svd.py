@@ -38,7 +38,7 @@ def svd(
     """
     x = as_sparse(X, "X") if is_sparse(X) else as_matrix(X, "X")
     k = min(x.shape) if k is None else k
-    if not isinstance(k, numbers.Integral) or isinstance(k, bool) or not 1 <= k <= min(x.shape):
+    if not isinstance(k, numbers.Integral) or isinstance(k, bool) or not 1 <= int(k) <= min(x.shape):
         raise ValueError(f"k must be an integer from 1 to min(X.shape) = {min(x.shape)}; got {k!r}.")
     tol = None if tol is None else as_number(tol, "tol", 0)
     try:
