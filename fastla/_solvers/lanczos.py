@@ -103,7 +103,7 @@ def _iterate(
     whole[:held], basis = locked, whole[held:]
     block = _next_block(locked, rng.random((a.order, b), a.dtype) - a.dtype.type(0.5), 1.0, rng)[0]
     m = recent = checked = step = unsettled = 0
-    spent, earlier = 0.0, (-math.inf, 0)
+    spent, blur, earlier = 0.0, 0.0, (-math.inf, 0)
     while True:
         basis[m : m + b] = block.T
         m, step, w = m + b, step + 1, a.times(block)
@@ -114,6 +114,9 @@ def _iterate(
         t[recent:m, m - b : m] = near = _remove(basis[recent:m], w)
         block, r, rest = _next_block(whole[: held + m], w, float(np.linalg.norm(near)), rng)
         t[:m, m - b : m] += rest[held:]
+        if recent:
+            # Only the operator's own rounding reaches the older blocks, which therefore show how large it is.
+            blur = float(np.linalg.norm(rest[held : held + recent], axis=0).max()) * math.sqrt(a.order / recent)
         recent, full = m - b, m + b > room
         spent += _STEP_CYCLES + b * (a.cycles + a.order * m / 2)
         # A check costs an eigendecomposition of T, and a step seldom settles more than half a block of pairs.
@@ -124,7 +127,7 @@ def _iterate(
         keep = min(k + (room - k) // 3, m) if full else k
         theta, y = _largest(t[:m, :m], min(m, max(keep, k + b)) if tol >= ROUGH else keep)
         residual, peak = np.linalg.norm(r @ y[m - b :, :k], axis=0), float(np.abs(t[:m, :m]).max())
-        floor = max(4 * eps * peak, a.noise * math.sqrt(peak))
+        floor = max(4 * eps * peak, a.noise * math.sqrt(peak), 2 * blur if (step + 1) * b > room else 0)
         size = np.abs(theta[:k])
         unsettled = int(np.count_nonzero(residual > np.maximum(tol * np.sqrt(size) * math.sqrt(size[-1]), floor)))
         converged, total = unsettled == 0, float(theta[:k].sum())

@@ -17,7 +17,7 @@ from fastla.kernels.sparse_product import sparse_product
 FAR = 16  # a shift of this many standard deviations costs too many digits if it is taken out after a product
 _BLOCK_CELLS = 1 << 19  # of a block of rows that is shifted or made dense
 _TASK_ENTRIES = 4096
-_SAFE_PEAK = {FLOAT32: 1e6, FLOAT64: 1e50}  # entries within this factor of 1 leave room for fourth powers
+_SAFE_PEAK = {FLOAT32: 1e10, FLOAT64: 1e50}  # entries within this factor of 1 leave room for sums of squares
 
 
 def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -57,9 +57,12 @@ def row_bounds(indptr: np.ndarray) -> np.ndarray:
     return np.append(np.searchsorted(work, np.arange(0, work[-1], _TASK_ENTRIES)), len(indptr) - 1)
 
 
-def rescaled(x: Any, thorough: bool = False) -> tuple[Any, float]:
-    """X over a power of two, and that power: 1 unless its entries are of extreme size, as a sample of them shows."""
-    values, safe = x.data if is_sparse(x) else x, _SAFE_PEAK[x.dtype]
+def rescaled(x: Any, thorough: bool = False, safe: float = 0) -> tuple[Any, float]:
+    """X over a power of two, and that power: 1 if its largest entry is within a factor `safe` of 1.
+
+    Unless `thorough`, a sample of the entries may settle that.
+    """
+    values, safe = x.data if is_sparse(x) else x, safe or _SAFE_PEAK[x.dtype]
     if values.size == 0 or (not thorough and 1 / safe < float(np.abs(values[:: len(values) // 16 + 1]).max()) < safe):
         return x, 1.0
     require_finite(values, "X")

@@ -159,9 +159,11 @@ def top_triplets(
     cancels = rest < problem.energy * np.finfo(x.dtype).eps / _ACCURACY[x.dtype] and count < problem.order
     if center and cancels and math.prod(x.shape) * count < _MOST_RESIDUAL_WORK:
         rest = residual_energy(problem.a, problem.a.times(right.T), right)
-    size, summary = unit * math.sqrt(heaviest), problem.summary if unit == 1 else None
-    if summary is not None and heaviest != 1:
-        summary = summary._replace(weight=summary.weight * heaviest, scatter=summary.scatter * heaviest)
+    size, summary = unit * math.sqrt(heaviest), None
+    if problem.summary is not None and 1e-100 < size < 1e100:
+        rows, weight, origin, offset, scatter, epsilon = problem.summary
+        scatter = scatter if size == 1 else scatter * size**2
+        summary = Moments(rows, weight * heaviest, origin * unit, offset * unit, scatter, epsilon)
     norms = size * math.sqrt(problem.scatter), size * math.sqrt(rest)
     values = size * np.sqrt(squares)
     return Triplets(values, right, u * signs if left else None, unit * problem.mean, *norms, summary, found.converged)

@@ -18,6 +18,7 @@ from fastla._solvers.operators import project, rescaled
 from fastla._solvers.progress import progress
 from fastla.decomposition._base import NOT_NEGATIVE, Decomposition
 
+_SAFE_PEAK = 1e6  # for either dtype, since float64 may be iterated on as float32
 _LOSSES = {"frobenius": 2, "kullback-leibler": 1, 2: 2, 1: 1}
 
 
@@ -142,7 +143,7 @@ class NMF(Decomposition):
             require_finite(values, "X")
         if least < 0:
             raise ValueError(f"Negative values in data passed to NMF (input X): the least is {least:g}.")
-        x, unit = (x, 1.0) if 1e-6 < peak < 1e6 else rescaled(x, thorough=True)
+        x, unit = (x, 1.0) if 1 / _SAFE_PEAK < peak < _SAFE_PEAK else rescaled(x, True, _SAFE_PEAK)
         return nmf.sparse_form(x) if self._beta == 1 else x, unit, peak / unit
 
     def _penalty(self, alpha: float, own: float, other: float) -> nmf.Penalty:
@@ -184,7 +185,7 @@ class NMF(Decomposition):
 
     def _solve(self, x: Any, unit: float, measure: bool) -> tuple[np.ndarray, float]:
         """W for ``x * unit`` and, if `measure`, its error."""
-        ht, other = rescaled(self.components_.T.astype(x.dtype, copy=False), thorough=True)
+        ht, other = rescaled(self.components_.T.astype(x.dtype, copy=False), True, _SAFE_PEAK)
         if len(ht) != x.shape[1]:
             raise ValueError(f"components_ must have {x.shape[1]} columns; got shape {self.components_.shape}.")
         penalty = self._penalty(x.shape[1] * self.alpha_W, unit / other, other)

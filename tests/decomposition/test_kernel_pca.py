@@ -80,6 +80,13 @@ def test_float32_that_is_far_away_or_nearly_constant(rng, shift, gamma):
     assert_allclose(KernelPCA().fit(X).eigenvalues_, eigenvalues(-cdist(X, X, "sqeuclidean") / 2)[:3], rtol=1e-4)
 
 
+def test_a_kernel_that_is_mostly_its_mean_converges(rng):
+    X = rng.normal(size=(300, 6))
+    model = KernelPCA(2, kernel="poly", degree=1, gamma=1).fit(X + 1e5)
+    assert_allclose(model.eigenvalues_, eigenvalues(X @ X.T)[:2], rtol=1e-4)
+    assert_array_equal(KernelPCA(2, kernel="rbf").fit_transform(np.ones((400, 3))), 0)
+
+
 def test_separates_two_moons():
     X, y = make_moons(400, noise=0.02, random_state=0)
     first = KernelPCA(2, kernel="rbf", gamma=15).fit_transform(X)[:, 0]

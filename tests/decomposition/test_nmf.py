@@ -85,7 +85,7 @@ def test_degenerate_input(loss, X, k):
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_large_input_on_any_number_of_threads(rng, loss):
-    X = counts(rng, 1500, 200) * (rng.random((1500, 200)) < 0.3)
+    X = counts(rng, 1500, 200) * (rng.random((1500, 200)) < 0.3) * 1e40
     results = []
     for threads in (1, 3):
         with fastla.num_threads(threads):

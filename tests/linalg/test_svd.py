@@ -47,6 +47,8 @@ MATRICES = {
     "repeated": lambda rng: np.diag(np.r_[np.full(19, 2.0), np.linspace(1, 0, 350)]),
     "offset": lambda rng: rng.normal(size=(400, 360)) + 1e3,
     "huge": lambda rng: rng.normal(size=(400, 360)) * 1e25,
+    "large": lambda rng: with_spectrum(rng, 400, 360, [1e11, 1e10, 1e7]),
+    "small": lambda rng: with_spectrum(rng, 400, 360, [1e-7, 1e-8, 1e-11]),
     "tiny": lambda rng: rng.normal(size=(400, 360)) * 1e-25,
 }
 
