@@ -22,6 +22,7 @@ def error(X, W, H, loss):
     return np.linalg.norm(X - fitted) if loss == "frobenius" else np.sqrt(2 * special.kl_div(X, fitted).sum())
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
 def test_stationary_point_of_the_objective(rng, loss, l1_ratio):

@@ -53,6 +53,7 @@ MATRICES = {
 }
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("name", MATRICES)
 def test_hard_spectra_at_working_precision(rng, dtype, route, name):
     X = MATRICES[name](rng).astype(dtype)
@@ -66,6 +67,7 @@ def test_squares_beyond_float64(rng, scale):
     assert_allclose(svd(X * scale)[1] / scale, singular_values(X))
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("squares", [np.linspace(1, 0, 4000), np.arange(1.0, 4000) ** -0.2], ids=["even", "power"])
 @pytest.mark.parametrize("k", [1, 12])
 def test_default_captures_the_energy_of_a_flat_spectrum(squares, k):
