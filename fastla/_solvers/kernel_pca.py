@@ -20,7 +20,7 @@ _MOST_STORED = 4 << 30  # bytes of a kernel matrix's upper tiles, and at most a 
 _PART_STORED = 256 << 20  # bytes kept of one that is larger
 _MANY_TERMS = 1 << 27  # multiplications from which a sparse form of dense data is looked for
 _CHEAP_ORDER = 1000
-_STORED_TOL, _RECOMPUTED_TOL = 1e-5, 3e-4  # default residuals
+STORED_TOL, _RECOMPUTED_TOL = 1e-5, 3e-4  # default residuals
 
 
 def spans(n: int) -> list[slice]:
@@ -145,7 +145,7 @@ def centred_eigenpairs(
         return out.astype(dtype, order="C", copy=False)
 
     if tol is None:
-        tol = 0.0 if n < _CHEAP_ORDER else _STORED_TOL if whole else _RECOMPUTED_TOL
+        tol = 0.0 if n < _CHEAP_ORDER else STORED_TOL if whole else _RECOMPUTED_TOL
     # Making a tile costs far more than a product with it, so a matrix that is recomputed gets a wide block.
     block = (8 if k <= 8 else 16) if whole else min(64, 32 + k // 16 * 16, (n - k) // 64 * 16)
     operator = Symmetric(times, n, dtype, n * n * dtype.itemsize / 48, block)

@@ -14,7 +14,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from fastla._checks import FLOAT32, FLOAT64, is_sparse, require_finite
 from fastla._estimator import check_features, fit_method
 from fastla._runtime.threads import num_threads, threads_for_jobs
-from fastla._solvers.kernel_pca import FusedTiles, KernelEigenpairs, Tiles, centred_eigenpairs, spans
+from fastla._solvers.kernel_pca import STORED_TOL, FusedTiles, KernelEigenpairs, Tiles, centred_eigenpairs, spans
 from fastla._solvers.lanczos import ROUGH, suits_lanczos
 from fastla._solvers.moments import lapack_threads, require_memory
 from fastla._solvers.operators import far_columns, project
@@ -24,6 +24,7 @@ from fastla.decomposition._base import NOT_NEGATIVE, POWER_STEPS, Decomposition,
 from fastla.pairwise import pairwise_kernels
 from fastla.pairwise._evaluate import unit_rows, values_of
 
+_LARGE = 3000  # rows
 _FLOAT32_SHARE = 1e-4  # of the smallest eigenvalue, that the rounding of float32 kernel values may be
 
 
@@ -175,16 +176,23 @@ class KernelPCA(Decomposition):
 
     def _fit_kernel(self, k: int, tol: float | None) -> tuple[np.ndarray, np.ndarray]:
         x, n = self.X_fit_, self.X_fit_.shape[0]
-        narrow = x.dtype == FLOAT32 and suits_lanczos(n, k) and self._formula() is not None
+        # float32 serves float64 data too, if the matrix is large and its rounding stays below the residual to reach.
+        share = _FLOAT32_SHARE if x.dtype == FLOAT32 else (STORED_TOL if tol is None else tol) * (n >= _LARGE)
+        narrow = share > 1e-6 and suits_lanczos(n, k) and self._formula() is not None
         found = self._solve(FLOAT32, k, tol) if narrow and self._tiles_in(FLOAT32).noise < math.inf else None
         # Independent errors in the entries move an eigenvalue by about their size times the root of the order.
-        if found is None or self._tiles[FLOAT32].noise * math.sqrt(n) > _FLOAT32_SHARE * found.pairs.values[-1]:
+        if (
+            found is None
+            or self._tiles[FLOAT32].noise * math.sqrt(n) > min(share, _FLOAT32_SHARE) * found.pairs.values[-1]
+        ):
             self._tiles.clear()
             found = self._solve(FLOAT64, k, tol)
             noise = found.noise * (2**29 if x.dtype == FLOAT32 and self.kernel == "precomputed" else 1)
         else:
             noise = 0.0
         (values, vectors, converged), means = found.pairs, found.means
+        if vectors.dtype.itemsize < x.dtype.itemsize:
+            vectors = orthonormal(vectors.astype(FLOAT64))
         self._warn_unless(converged, "Raise max_iter or tol.")
         if values[-1] < -max(noise, 1e-5 * values[0]):
             warnings.warn(

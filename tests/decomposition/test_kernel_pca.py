@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError, PositiveSpect
 
 import fastla
 from fastla._solvers import kernel_pca
-from fastla.decomposition import KernelPCA
+from fastla.decomposition import KernelPCA, _kernel_pca
 
 KERNELS = {
     "linear": {},
@@ -85,6 +85,17 @@ def test_a_kernel_that_is_mostly_its_mean_converges(rng):
     model = KernelPCA(2, kernel="poly", degree=1, gamma=1).fit(X + 1e5)
     assert_allclose(model.eigenvalues_, eigenvalues(X @ X.T)[:2], rtol=1e-4)
     assert_array_equal(KernelPCA(2, kernel="rbf").fit_transform(np.ones((400, 3))), 0)
+
+
+@pytest.mark.parametrize("gamma", [0.2, 1e-6])
+def test_large_float64_input_reaches_its_residual(rng, monkeypatch, gamma):
+    monkeypatch.setattr(_kernel_pca, "_LARGE", 0)
+    X = rng.normal(size=(500, 5)) + 1e6
+    model, K = KernelPCA(4, kernel="rbf", gamma=gamma).fit(X), np.exp(-gamma * cdist(X, X, "sqeuclidean"))
+    V, values = model.eigenvectors_, model.eigenvalues_
+    assert np.linalg.norm((K - K.mean(axis=0)) @ (V - V.mean(axis=0)) / values - V, axis=0).max() < 2e-5
+    assert_allclose(V.T @ V, np.eye(4), atol=1e-13)
+    assert_allclose(model.transform(X) / np.sqrt(values), V, atol=1e-5)
 
 
 def test_separates_two_moons():
