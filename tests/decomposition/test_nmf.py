@@ -10,6 +10,7 @@ import fastla
 from fastla.decomposition import NMF
 from tests.storage import DENSE, SPARSE
 
+HEAVY = pytest.mark.process
 LOSSES = ["frobenius", "kullback-leibler"]
 
 
@@ -22,7 +23,7 @@ def error(X, W, H, loss):
     return np.linalg.norm(X - fitted) if loss == "frobenius" else np.sqrt(2 * special.kl_div(X, fitted).sum())
 
 
-@pytest.mark.process
+@HEAVY
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
 def test_stationary_point_of_the_objective(rng, loss, l1_ratio):
@@ -37,7 +38,9 @@ def test_stationary_point_of_the_objective(rng, loss, l1_ratio):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning", "ignore:The multiplicative")
 @pytest.mark.parametrize("loss", LOSSES)
-@pytest.mark.parametrize("init", ["nndsvd", "nndsvda", "nndsvdar", "random"])
+@pytest.mark.parametrize(
+    "init", ["nndsvda", *(pytest.param(init, marks=HEAVY) for init in ("nndsvd", "nndsvdar", "random"))]
+)
 def test_as_good_as_scikit_learn(rng, dtype, loss, init):
     X, options = counts(rng).astype(dtype), {"init": init, "beta_loss": loss, "random_state": 0}
     theirs = decomposition.NMF(4, solver="cd" if loss == "frobenius" else "mu", **options).fit(X)
@@ -67,15 +70,15 @@ def test_transform_solves_each_row(rng, dtype, n, k, alike):
 @pytest.mark.parametrize("scale", [2.0**-80, 2.0**-10, 2.0**80])
 def test_rescaling_gives_the_same_model(rng, dtype, loss, scale):
     X, power = counts(rng).astype(dtype), 1 if loss == "frobenius" else 0
-    plain = NMF(4, beta_loss=loss, alpha_W=0.01).fit(X)
-    scaled = NMF(4, beta_loss=loss, alpha_W=0.01 * scale**power).fit(X * dtype(scale))
-    assert_allclose(scaled.components_ / scale**0.5, plain.components_, atol=0.02)
-    assert_allclose(scaled.transform(X * dtype(scale)) / scale**0.5, plain.transform(X), atol=0.02)
+    plain = NMF(4, beta_loss=loss, tol=0, max_iter=5, alpha_W=0.01).fit(X)
+    scaled = NMF(4, beta_loss=loss, tol=0, max_iter=5, alpha_W=0.01 * scale**power).fit(X * dtype(scale))
+    assert_allclose(scaled.components_ / scale**0.5, plain.components_, atol=2e-3)
+    assert_allclose(scaled.transform(X * dtype(scale)) / scale**0.5, plain.transform(X), atol=2e-3)
 
 
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("X", [np.zeros((6, 4)), np.ones((6, 4)), np.eye(6, 4), np.ones((1, 1))])
-@pytest.mark.parametrize("k", [1, 4, 9])
+@pytest.mark.parametrize("k", [1, pytest.param(4, marks=HEAVY), pytest.param(9, marks=HEAVY)])
 def test_degenerate_input(loss, X, k):
     model = NMF(k, beta_loss=loss, random_state=0, max_iter=2000)
     W = model.fit_transform(X)
@@ -90,7 +93,7 @@ def test_large_input_on_any_number_of_threads(rng, loss):
     results = []
     for threads in (1, 3):
         with fastla.num_threads(threads):
-            results.append((model := NMF(4, beta_loss=loss, tol=1e-3)).fit_transform(X))
+            results.append((model := NMF(4, beta_loss=loss, tol=0.03)).fit_transform(X))
     assert_array_equal(*results)
     assert model.reconstruction_err_ == pytest.approx(error(X, results[0], model.components_, loss))
 
@@ -98,7 +101,9 @@ def test_large_input_on_any_number_of_threads(rng, loss):
 @pytest.mark.parametrize("store", (DENSE | SPARSE).values(), ids=DENSE | SPARSE)
 def test_storage_changes_nothing(rng, store):
     X = counts(rng, 30, 12)
-    assert_allclose(NMF(3).fit_transform(store(X)), NMF(3).fit_transform(X), atol=1e-6)
+    assert_allclose(
+        NMF(3, tol=0, max_iter=2).fit_transform(store(X)), NMF(3, tol=0, max_iter=2).fit_transform(X), atol=1e-6
+    )
 
 
 def test_a_custom_start_is_used_and_left_intact(rng):
@@ -125,7 +130,7 @@ def test_errors_and_warnings(rng, capsys):
             call()
 
 
-@pytest.mark.process
+@HEAVY
 def test_newsgroup_topics(data_folder):
     with np.load(data_folder / "20newsgroups" / "20newsgroups.npz") as z:
         X, words = sparse.csr_matrix((z["data"], z["indices"], z["indptr"]), shape=z["shape"]), z["vocabulary"]

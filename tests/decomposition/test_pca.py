@@ -59,7 +59,9 @@ def test_mle(rng, rank):
     assert PCA("mle").fit(X).n_components_ == PCA("mle").fit(X * 1e-12).n_components_ == expected
 
 
-@pytest.mark.parametrize("shape", [(2000, 3), (20, 70), (260, 250), (2200, 250)])
+@pytest.mark.parametrize(
+    "shape", [(2000, 3), (20, 70), (260, 250), pytest.param((2200, 250), marks=pytest.mark.process)]
+)
 @pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
 def test_far_from_the_origin(rng, dtype, shape, store, monkeypatch):
     monkeypatch.setattr(svd, "_prefers_gram", lambda x, *_: min(x.shape) < 250)
