@@ -19,6 +19,7 @@ from fastla._solvers.operators import product
 
 ROUGH = 3e-3  # the default relative residual; an eigenvalue's relative error is about its square over the gap
 _STEP_CYCLES = 4e5  # the interpreter's share of a step
+_SMALL_PRODUCT = 1 << 20
 _MOST_STEPS = 5000
 
 
@@ -136,7 +137,7 @@ def _iterate(
             # residual^2 / gap, and about what is left of a gain that falls off as 1 / step^2.
             by_gaps = np.minimum(residual, residual**2 / np.maximum(theta[:k] - theta[-1], 1e-300)).sum()
             by_gain = (total - earlier[0]) * step / (step - earlier[1]) / 2
-            converged = min(by_gaps, by_gain) <= 2 * tol * tol * size.sum() + k * floor
+            converged = min(by_gaps, by_gain) <= 2 * tol * tol * size.sum() or residual.max() <= floor
         if converged or step >= steps:
             return Eigenpairs(theta[:k], product(basis[:m].T, y[:, :k]), bool(converged))
         if full:
@@ -146,10 +147,15 @@ def _iterate(
         checked, spent, earlier = m, 0.0, (total, step)
 
 
+def _times(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """A small product is left to BLAS, which is held to one thread here and costs less to call."""
+    return a @ b if a.size * b.shape[1] < _SMALL_PRODUCT else product(a, b)
+
+
 def _remove(rows: np.ndarray, w: np.ndarray) -> np.ndarray:
     """Take the span of the orthonormal `rows` out of the columns of `w`, and return the coefficients."""
-    coefficients = product(rows, w)
-    w -= product(rows.T, coefficients)
+    coefficients = _times(rows, w)
+    w -= _times(rows.T, coefficients)
     return coefficients.astype(FLOAT64, copy=False)
 
 
@@ -164,7 +170,7 @@ def _next_block(
     while True:
         removed = _remove(rows, w)
         total += removed @ r
-        squares, turn = np.linalg.eigh(product(w.T, w).astype(FLOAT64))
+        squares, turn = np.linalg.eigh(_times(w.T, w).astype(FLOAT64))
         if not math.isfinite(squares[-1]):
             raise ValueError(f"X is too large: its products overflow {w.dtype}. Scale it down.")
         if fresh and squares[0] <= eps * max(eps * size**2 * 1e4, squares[-1]):
@@ -177,6 +183,6 @@ def _next_block(
             continue
         done = squares[0] > max(squares[-1] / 100, float(np.square(removed).sum()))
         lengths = np.sqrt(np.maximum(squares, eps * squares[-1]))
-        w, r, fresh = product(w, turn / lengths), (lengths[:, None] * turn.T) @ r, False
+        w, r, fresh = _times(w, (turn / lengths).astype(w.dtype)), (lengths[:, None] * turn.T) @ r, False
         if done:
             return w, r, total
