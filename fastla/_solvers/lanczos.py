@@ -133,9 +133,10 @@ def _iterate(
         unsettled = int(np.count_nonzero(residual > np.maximum(tol * np.sqrt(size) * math.sqrt(size[-1]), floor)))
         converged, total = unsettled == 0, float(theta[:k].sum())
         if converged and tol >= ROUGH:
-            # In a dense cluster so large a residual does not vouch for the sum. Its error is at most about
-            # residual^2 / gap, and about what is left of a gain that falls off as 1 / step^2.
-            by_gaps = np.minimum(residual, residual**2 / np.maximum(theta[:k] - theta[-1], 1e-300)).sum()
+            # So large a residual does not vouch for the sum. Its error is about residual^2 / gap where there is a
+            # gap, and in a dense cluster about what is left of a gain that falls off as 1 / step^2.
+            apart = theta[k - 1] - theta[-1] > 10 * tol * size[-1]
+            by_gaps = (residual**2 / (theta[:k] - theta[-1])).sum() if apart else math.inf
             by_gain = (total - earlier[0]) * step / (step - earlier[1]) / 2
             converged = min(by_gaps, by_gain) <= 2 * tol * tol * size.sum() or residual.max() <= floor
         if converged or step >= steps:

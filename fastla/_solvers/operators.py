@@ -10,7 +10,7 @@ import numpy as np
 from fastla._checks import FLOAT32, FLOAT64, is_sparse, require_finite
 from fastla._runtime.machine import LINE_BYTES, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
-from fastla._solvers.products import column_moments, multiply
+from fastla._solvers.products import multiply
 from fastla.kernels.sparse import to_csr
 from fastla.kernels.sparse_product import sparse_product
 
@@ -72,24 +72,6 @@ def rescaled(x: Any, thorough: bool = False, safe: float = 0) -> tuple[Any, floa
     power = math.frexp(peak)[1] - 1
     values = np.ldexp(values, -power)
     return type(x)((values, x.indices, x.indptr), shape=x.shape) if is_sparse(x) else values, math.ldexp(1, power)
-
-
-def column_spread(x: Any, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's weighted mean and variance in float64. NaN and infinity raise an error."""
-    with np.errstate(all="ignore"):
-        if is_sparse(x):
-            w = np.full(x.shape[0], 1 / x.shape[0]) if weights is None else weights / weights.sum()
-            mean = w @ x
-            variance = w @ type(x)((np.square(x.data, dtype=FLOAT64), x.indices, x.indptr), shape=x.shape) - mean**2
-            if len(far := np.flatnonzero(mean**2 > FAR**2 * variance)):
-                mean[far], variance[far] = column_spread(x[:, far].toarray(), weights)
-        else:
-            origin, offset, variance = column_moments(x, weights)
-            mean = origin + offset
-    if not np.isfinite(variance).all():
-        require_finite(x.data if is_sparse(x) else x, "X")
-        raise ValueError("X is too large: its sums of squares overflow float64. Scale it down.")
-    return mean, variance
 
 
 class Operator:

@@ -16,9 +16,10 @@ from scipy import linalg
 from fastla._checks import FLOAT32, FLOAT64, is_sparse
 from fastla._runtime.blas import single_blas_thread
 from fastla._runtime.machine import LINE_BYTES
+from fastla._solvers.design import column_statistics
 from fastla._solvers.lanczos import ROUGH, Eigenpairs, Symmetric, dense_eigenpairs, lanczos, suits_lanczos
 from fastla._solvers.moments import EPSILON, Moments, lapack_threads, moments, require_memory, triangle
-from fastla._solvers.operators import FAR, Operator, column_spread, product, rescaled, residual_energy
+from fastla._solvers.operators import FAR, Operator, product, rescaled, residual_energy
 from fastla._solvers.products import gram_matrix
 
 _ACCURACY = {FLOAT32: 1e-4, FLOAT64: 1e-9}  # the share of an eigenvalue that rounding may be, by default
@@ -62,7 +63,7 @@ class _Problem:
             self.summary = moments(x, None, weights, dtype=self.precision)
             self.mean, variance = self.summary.mean, np.maximum(self.summary.scatter.diagonal(), 0) / self.weight
         else:
-            self.mean, variance = column_spread(x, weights)
+            self.mean, variance = column_statistics(x, weights, True)
         self.scatter = self.weight * float(variance.sum())
         self.offset = 0.0 if center else self.weight * float(np.square(self.mean).sum())
         self.energy = self.scatter + self.offset

@@ -8,7 +8,8 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from fastla._estimator import check_features, fit_method
-from fastla._solvers.operators import column_spread, project, rescaled
+from fastla._solvers.design import column_statistics
+from fastla._solvers.operators import project, rescaled
 from fastla._solvers.svd import top_triplets
 from fastla.decomposition._base import FRACTION, SOLVER_CONSTRAINTS, Decomposition, count_for_share, narrowed
 
@@ -83,7 +84,7 @@ class TruncatedSVD(Decomposition):
         self._warn_unless(found.converged)
         z = project(x, None, found.right.T)
         scaled, unit = rescaled(z)
-        deviations = np.sqrt(column_spread(scaled, None)[1]) * unit
+        deviations = np.sqrt(column_statistics(scaled, None, True)[1]) * unit
         ratios = np.square(deviations * math.sqrt(len(z)) / (found.deviation or math.inf))
         k = count_for_share(ratios, share) if share else k
         self.components_ = found.right[:k]

@@ -75,6 +75,13 @@ def test_default_captures_the_energy_of_a_flat_spectrum(squares, k):
     assert (s * s).sum() == pytest.approx(squares[:k].sum(), rel=1e-4)
 
 
+@pytest.mark.process
+def test_default_captures_the_energy_of_a_cluster_wider_than_a_block():
+    squares = np.r_[1.2, np.linspace(1, 0.99, 10_000)]
+    s = svd(sparse.diags_array(np.sqrt(squares)), 50)[1]
+    assert (s * s).sum() == pytest.approx(squares[:50].sum(), rel=1e-4)
+
+
 def test_a_dominant_value_does_not_hide_the_others(rng, dtype, route):
     X = (rng.normal(size=(700, 500)) + 300).astype(dtype)
     assert_allclose(svd(X, 6)[1], singular_values(X)[:6], rtol=1e-3)
