@@ -10,8 +10,10 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "_runtime.threads": ["get_num_threads", "num_threads", "set_num_threads"],
+    "decomposition": ["NMF", "PCA", "KernelPCA", "TruncatedSVD"],
+    "discriminant_analysis": ["LinearDiscriminantAnalysis"],
     "embeddings": ["AnalogyResult", "WordVectors"],
-    "linalg": ["condition_number", "gram", "lstsq", "matmul"],
+    "linalg": ["condition_number", "gram", "lstsq", "matmul", "svd"],
     "linear_model": [
         "ElasticNet",
         "ElasticNetCV",

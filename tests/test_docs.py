@@ -8,7 +8,10 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.process
-@pytest.mark.parametrize("name", ["README.md", "docs/svm.md", "docs/matrices.md", "docs/runtime.md", "docs/neural.md"])
+@pytest.mark.parametrize(
+    "name",
+    ["README.md", "docs/svm.md", "docs/matrices.md", "docs/runtime.md", "docs/neural.md", "docs/decomposition.md"],
+)
 def test_the_code_runs(name):
     names = {}
     exec("".join(re.findall(r"```python\n(.*?)```", (ROOT / name).read_text("utf-8"), re.DOTALL)), names)

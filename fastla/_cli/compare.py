@@ -1,6 +1,7 @@
 """``fastla compare``."""
 
 import argparse
+import functools
 import time
 from collections.abc import Callable, Iterator
 from importlib import import_module
@@ -11,7 +12,7 @@ from numba.core import event
 from scipy import sparse
 from sklearn import datasets
 from sklearn.model_selection import train_test_split
-from sklearn.preprocessing import MaxAbsScaler, StandardScaler
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
 import fastla
 from fastla._checks import is_sparse
@@ -29,9 +30,7 @@ def compare(options: argparse.Namespace) -> None:
     if not jobs:
         raise ValueError("none of the chosen models suits this data; see --task and --model.")
     width = max(len("model"), *(len(contest.name) for contest, _, _ in jobs))
-    print(
-        f"Threads: {fastla.get_num_threads()}. Runs: the best of {options.repeat}. A quarter of the rows are held out.\n"
-    )
+    print(f"Threads: {fastla.get_num_threads()}. Best of {options.repeat}. A quarter of the rows are held out.\n")
     print(_ROW.format("model", "data", "step", "fastla", "scikit-learn", "speed-up", "score of each", width=width))
     compiling = 0.0
     for contest, label, parts in jobs:
@@ -50,15 +49,17 @@ def _jobs(options: argparse.Namespace) -> Iterator[tuple[Contest, str, list[Any]
         for contest in (contest for contest in chosen if options.task in (None, contest.task)):
             for name in contest.datasets:
                 X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
-                yield contest, name, _split(X, y, options)
+                yield contest, name, _split(X, y, options, contest.nonnegative)
         return
     X, y = read_data(options.file)
     tasks = {contest.task for contest in chosen} - {"any"}
     task = options.task or (tasks.pop() if len(tasks) == 1 else _guess_task(y))
-    parts = _split(X, y, options)
+    parts = functools.cache(lambda nonnegative: _split(X, y, options, nonnegative))
     for contest in chosen:
         if contest.task in (task, "any") and (contest.sparse or not is_sparse(X)):
-            yield contest, options.file.name, parts
+            split = parts(contest.nonnegative)
+            if not contest.nonnegative or min(part.min() for part in split[:2]) >= 0:
+                yield contest, options.file.name, split
 
 
 def _guess_task(y: np.ndarray) -> str:
@@ -68,12 +69,13 @@ def _guess_task(y: np.ndarray) -> str:
     return "classification" if few and (y == y.round()).all() else "regression"
 
 
-def _split(X: Any, y: np.ndarray, options: argparse.Namespace) -> list[Any]:
+def _split(X: Any, y: np.ndarray, options: argparse.Namespace, nonnegative: bool) -> list[Any]:
     rows = np.random.default_rng(0).permutation(len(y))[: options.max_rows]
     train, test = train_test_split(rows, test_size=0.25, shuffle=False)
     parts = [X[train], X[test]]
     if not options.no_scale:
-        scaler = (MaxAbsScaler() if is_sparse(X) else StandardScaler()).fit(parts[0])
+        dense = MinMaxScaler(clip=True) if nonnegative else StandardScaler()
+        scaler = (MaxAbsScaler() if is_sparse(X) else dense).fit(parts[0])
         parts = [scaler.transform(part) for part in parts]
     if is_sparse(X):  # scikit-learn's solvers need the 32-bit indices that this constructor picks
         parts = [sparse.csr_matrix((part.data, part.indices, part.indptr), shape=part.shape) for part in parts]

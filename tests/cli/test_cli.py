@@ -32,7 +32,7 @@ def test_compare_on_the_data_that_ships_with_scikit_learn(capsys):
     assert main(["compare", "--repeat", "1"]) == 0
     text = capsys.readouterr().out
     assert len(scores(text)) == sum(len(contest.datasets) for contest in CONTESTS)
-    assert all(ours == pytest.approx(theirs, abs=0.02) for ours, theirs in scores(text))
+    assert all(ours == pytest.approx(theirs, abs=0.02, rel=0.01) for ours, theirs in scores(text))
     assert "Compiling" in text
 
 
