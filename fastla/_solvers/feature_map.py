@@ -7,6 +7,7 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
 _DIRECT = 2000  # most features for which the normal equations are factorised
+_ROUNDING = 2.0**-49  # a feature that varies by less than this share of its size is constant
 _STEPS = 40  # most conjugate gradients in one update
 
 
@@ -24,11 +25,13 @@ class FeatureMap:
         self.weights, self.shrink = weights, shrink
         self.mean = weights @ features / weights.sum()
         seen = features[weights > 0]
-        spread = seen.max(axis=0) - seen.min(axis=0)
-        spread = spread.toarray() if sparse.issparse(spread) else spread
-        self.scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+        low, high = (end.toarray() if sparse.issparse(end) else end for end in (seen.min(axis=0), seen.max(axis=0)))
+        varies = high - low > np.maximum(_ROUNDING * np.abs(high), np.finfo(float).tiny)
+        self.scale = np.divide(1, high - low, out=np.zeros_like(high), where=varies)
         if sparse.issparse(features):
-            self.features, self.centre = features @ sparse.diags_array(self.scale), self.mean * self.scale
+            shift = self.mean * ((low > 0) | (high < 0))  # a column without zeros is centred at no cost in storage
+            features = features - sparse.csr_array(np.ones((len(weights), 1))) @ sparse.csr_array(shift[None])
+            self.features, self.centre = features @ sparse.diags_array(self.scale), (self.mean - shift) * self.scale
         else:
             self.features, self.centre = (features - self.mean) * self.scale, np.zeros_like(self.mean)
         self.squares = np.maximum(weights @ self.features**2 - weights.sum() * self.centre**2, 0)

@@ -63,6 +63,7 @@ def flatten_lists(lists: Any, count: int, name: str) -> tuple[np.ndarray | None,
     """Each element's list among `count` lists, or None for one flat collection; and the elements."""
     if (
         isinstance(lists, (str, bytes, dict))
+        or is_sparse(lists)
         or not hasattr(lists, "__len__")
         or getattr(lists, "ndim", 1) not in (1, 2)
     ):

@@ -20,6 +20,7 @@ from fastla.recommend._data import (
     Interactions,
     align,
     arrange,
+    has_ids,
     read_features,
     read_interactions,
     with_ids,
@@ -34,7 +35,7 @@ class Recommender(Served):
     _implicit: ClassVar[bool]
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_factors": [Interval(Integral, 1, 4096, closed="both")],
-        "regularization": [Interval(Real, 0, None, closed="left")],
+        "regularization": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
         "max_iter": [Interval(Integral, 1, None, closed="left")],
         "random_state": ["random_state"],
         "feature_regularization": [Interval(Real, 0, None, closed="neither")],
@@ -71,9 +72,12 @@ class Recommender(Served):
             raise ValueError("X has no observed entries.")
         columns = list(getattr(X, "columns", [])) if y is not None else []
         columns = columns if all(isinstance(column, str) for column in columns) else []
+        by_rows = [y is None and not has_ids(X, side) for side in (USERS, ITEMS)]
         found = [
-            None if table is None else read_features(table, ids, column, f"{side}_features", y is None)
-            for table, ids, column, side in zip(given, data.ids, columns or [None] * 2, SIDES, strict=True)
+            None if table is None else read_features(table, ids, column, f"{side}_features", by_row)
+            for table, ids, column, side, by_row in zip(
+                given, data.ids, columns or [None] * 2, SIDES, by_rows, strict=True
+            )
         ]
         data = data.among((with_ids(data.ids[USERS], found[USERS]), with_ids(data.ids[ITEMS], found[ITEMS])))
         features = [None if f is None else align(f, ids) for f, ids in zip(found, data.ids, strict=True)]
@@ -88,6 +92,8 @@ class Recommender(Served):
 
         def trial(part: Interactions, settings: Settings, unit: float, sweeps: int, watch: Any = None) -> None:
             entries = arrange(part, self._values(part, unit, dtype), self._implicit)
+            if not len(entries[USERS].values):
+                raise ValueError("X has no observed entries: the values of each pair add up to 0.")
             self._seen = entries[USERS].indptr, entries[USERS].indices
             if self._implicit:
                 fans = np.diff(entries[ITEMS].indptr)
@@ -160,10 +166,12 @@ class Recommender(Served):
         ----------
         X, y, sample_weight
             Each user's whole history, as in `fit`. Items that the model does not know are ignored. The rows of a
-            matrix become the ids after the last; its columns are `item_ids_`. X may be None if there are features.
+            matrix without ids become the ids after the last; its columns are `item_ids_`. X may be None if there are
+            features.
         user_features : optional
             As in `fit`, which must have had them too. A row for a known user who is not in X is not used. Without
-            `y` they need no ids, and then stand for the ids after the last.
+            `y` they need no ids, and then stand for the ids after the last. The model keeps no features, so a user
+            who is replaced without them counts as having average ones.
 
         Returns
         -------
@@ -178,22 +186,31 @@ class Recommender(Served):
         return self._fold_in(ITEMS, X, y, sample_weight, item_features)
 
     def recommend_for_history(
-        self, items: Any, y: Any = 1, n: int = 10, *, features: Any = None, candidates: Any = None, exclude: Any = None
+        self,
+        items: Any,
+        y: Any = None,
+        n: int = 10,
+        *,
+        features: Any = None,
+        candidates: Any = None,
+        exclude: Any = None,
     ) -> Ranking:
         """Like `recommend` for one user who is not in the model, and is not added to it.
 
         Parameters
         ----------
         items : sequence of ids
-        y : number or sequence
-            The user's ratings or counts for `items`.
+        y : number or sequence, optional
+            The user's ratings for `items`, which `ALS` needs; or counts, which are 1 by default.
         n, candidates, exclude
             As in `recommend`.
         features : array-like of shape (n_user_features,), optional
         """
         ids = as_ids(items, "items")
+        if y is None and len(ids) and not self._implicit:
+            raise ValueError("Pass the user's ratings of the items as y.")
         pairs = np.column_stack([np.zeros(len(ids), object), ids.astype(object)])
-        data = read_interactions(pairs, y, None, self._implicit)
+        data = read_interactions(pairs, 1 if y is None else y, None, self._implicit)
         data = data.among((np.zeros(1, np.int64), self._ids[ITEMS]))
         data = data.take(data.codes[ITEMS] >= 0)
         if features is not None:
@@ -213,14 +230,17 @@ class Recommender(Served):
         data = Interactions((none, none), (none, none), np.empty(0))
         if X is not None:
             data = read_interactions(self._ordered(X), y, weights, self._implicit)
-        column, by_row = (self._model["id_columns"] or [None] * 2)[side], X is not None and y is None
-        ids, first = list(data.ids), len(known[side]) if y is None else 0
+        column, matrix = (self._model["id_columns"] or [None] * 2)[side], X is not None and y is None
+        ids, first = list(data.ids), len(known[side]) if y is None and not has_ids(X, side) else 0
+        by_row = matrix and first > 0
         if by_row:
+            ids[side] = ids[side] + first
+        if matrix and not has_ids(X, 1 - side):
             if len(ids[1 - side]) != len(known[1 - side]):
                 sizes = f"{len(known[1 - side])} {SIDES[1 - side]}s; got {len(ids[1 - side])}"
                 raise ValueError(f"X must have a {('column', 'row')[side]} for each of the model's {sizes}.")
-            ids[side], ids[1 - side] = ids[side] + first, known[1 - side]
-            data = data._replace(ids=(ids[0], ids[1]))
+            ids[1 - side] = known[1 - side]
+        data = data._replace(ids=(ids[0], ids[1]))
         features = None if table is None else read_features(table, ids[side], column, name, by_row, first)
         if (by_row or (first and features and not features.labelled)) and not is_range(known[side]):
             raise ValueError(f"The new {SIDES[side]}s need ids: pass pairs and y, and features with their ids.")

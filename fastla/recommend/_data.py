@@ -80,6 +80,28 @@ def read_interactions(X: Any, y: Any, sample_weight: Any, implicit: bool, name: 
     return data.take(data.values != 0) if implicit and not data.values.all() else data
 
 
+def has_ids(X: Any, side: int) -> bool:
+    """Whether X is a pandas matrix whose labels on this side are ids, as those of a pivot table are."""
+    if not hasattr(X, "iloc") or X.ndim != 2 or _is_default(labels := X.axes[side]):
+        return False
+    return labels.inferred_type in (("integer",) if labels.name is None else ("integer", "string", "categorical"))
+
+
+def _is_default(labels: Any) -> bool:
+    """Whether a pandas index only counts the rows."""
+    return labels.name is None and np.array_equal(labels, np.arange(len(labels)))
+
+
+def _matrix_ids(X: Any, side: int, count: int, name: str) -> np.ndarray:
+    if not has_ids(X, side):
+        return np.arange(count)
+    name = f"The {SIDES[side]} labels of {name}"
+    ids = encode(labels := as_ids(X.axes[side], name))[0]
+    if not np.array_equal(ids, labels):
+        raise ValueError(f"{name} are its ids, and must be distinct and sorted. To go by position, pass an array.")
+    return ids
+
+
 def _from_matrix(X: Any, sample_weight: Any, implicit: bool, name: str) -> Interactions:
     if is_sparse(X):
         matrix = as_sparse(X, name)
@@ -91,7 +113,8 @@ def _from_matrix(X: Any, sample_weight: Any, implicit: bool, name: str) -> Inter
         shape, indptr, values = dense.shape, np.append(0, observed.sum(axis=1).cumsum()), dense[observed]
         rows, columns = (index.astype(np.int32) for index in observed.nonzero())
     require_finite(values, name)
-    data = Interactions((np.arange(shape[0]), np.arange(shape[1])), (rows, columns), values, None, indptr)
+    users, items = (_matrix_ids(X, side, shape[side], name) for side in range(2))
+    data = Interactions((users, items), (rows, columns), values, None, indptr)
     if is_sparse(X) and X.format == "bsr" and X.blocksize != (1, 1):
         data = data.take(values != 0)  # the zeros that fill a block are no ratings
     if sample_weight is None or not len(data.values):
@@ -143,7 +166,8 @@ def read_features(
 ) -> Features:
     """Side features with their ids. `column` is the name of the ids' column in X, and `known` the ids in X.
 
-    With `by_row`, X is a matrix, whose rows a data frame's rows match in order. Rows without ids count from `first`.
+    With `by_row`, X is a matrix without ids, which a data frame's rows match in order. Rows without ids count from
+    `first`.
     """
     ids: Any = None
     if isinstance(features, Mapping):
@@ -152,7 +176,7 @@ def read_features(
         ids, features = features
     elif column is not None and column in list(getattr(features, "columns", [])):
         ids, features = features[column], features[[other for other in features.columns if other != column]]
-    elif hasattr(features, "iloc") and not by_row:
+    elif hasattr(features, "iloc") and not by_row and not _is_default(features.index):
         ids = features.index
     names = [str(label) for label in features.columns] if hasattr(features, "columns") else None
     matrix = (as_sparse if is_sparse(features) else as_matrix)(features, name).astype(np.float64, copy=False)

@@ -9,7 +9,7 @@ from sklearn.utils import _safe_indexing, check_random_state
 
 from fastla._checks import as_count, as_number, as_sparse, is_sparse
 from fastla.pairwise._top_k import flatten_lists
-from fastla.recommend._data import Interactions, read_interactions
+from fastla.recommend._data import Interactions, has_ids, read_interactions
 from fastla.recommend._ids import as_ids, encode, find, is_text
 from fastla.recommend._serving import Served
 
@@ -22,13 +22,16 @@ def holdout_split(X: Any, y: Any = None, *, test_size: float = 0.2, random_state
     X, y
         A users x items matrix, or pairs of ids and their values, as in `ALS.fit`.
     test_size : float or int
-        The share of each user's items, which is rounded up or down at random, or their number.
+        The share of each user's items, which is rounded up or down at random, or their number. In a dense matrix
+        with nothing missing, a zero may stand for no interaction: zeros are held out apart from the rest, in the same
+        share, and none are if this is a number.
     random_state : int, RandomState or None
 
     Returns
     -------
     tuple
-        For a matrix, ``(train, test)`` as CSR arrays of its shape. For pairs, ``(X_train, X_test, y_train, y_test)``.
+        For a matrix, ``(train, test)`` as CSR arrays of its shape, or as data frames with NaN if its labels are
+        ids. For pairs, ``(X_train, X_test, y_train, y_test)``.
     """
     whole = isinstance(test_size, numbers.Integral)
     if not isinstance(test_size, numbers.Real) or not (test_size >= 1 if whole else 0 < test_size < 1):
@@ -36,13 +39,20 @@ def holdout_split(X: Any, y: Any = None, *, test_size: float = 0.2, random_state
     data, rng = read_interactions(X, y, None, False), check_random_state(random_state)
     shape = len(data.ids[0]), len(data.ids[1])
     pairs, pair_of = np.unique(data.codes[0].astype(np.int64) * shape[1] + data.codes[1], return_inverse=True)
-    users = pairs // shape[1]
-    counts = np.bincount(users, minlength=shape[0])
-    wanted = np.minimum(test_size if whole else np.floor(test_size * counts + rng.random(shape[0])), counts - 1)
+    users, groups = pairs // shape[1], shape[0]
+    if y is None and not is_sparse(X) and len(pairs) == shape[0] * shape[1] and not data.values.all():
+        users, groups = users + shape[0] * (data.values == 0), 2 * shape[0]  # a user's zeros are a group of their own
+    counts = np.bincount(users, minlength=groups)
+    wanted = test_size * (np.arange(groups) < shape[0]) if whole else np.floor(test_size * counts + rng.random(groups))
+    wanted = np.minimum(wanted, counts - 1)
     held = np.empty(len(pairs), bool)
     shuffled = np.argsort(users << 31 | rng.randint(1 << 31, size=len(pairs), dtype=np.int64), kind="stable")
-    held[shuffled] = np.arange(len(pairs)) - (counts.cumsum() - counts)[users] < wanted[users]
+    held[shuffled] = np.arange(len(pairs)) - np.repeat(counts.cumsum() - counts, counts) < np.repeat(wanted, counts)
     masks = ~held[pair_of], held[pair_of]
+    if y is None and (has_ids(X, 0) or has_ids(X, 1)):
+        cells = np.zeros(shape, bool)
+        cells[data.codes] = masks[1]
+        return X.astype(float).mask(cells), X.astype(float).where(cells)
     if y is None:
         return tuple(sparse.csr_array((p.values, p.codes[1], p.indptr), shape=shape) for p in map(data.take, masks))
     return tuple(

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import Interval
 
 from fastla._estimator import fit_method
 from fastla._solvers.als import ITEMS, USERS, Settings
@@ -20,6 +20,7 @@ _TRIAL_SWEEPS = 5
 _TRIAL_STEPS = 12  # most doublings or halvings
 _GAIN = 1e-3  # least relative fall in the error that justifies another
 _CHUNK = 1 << 16
+_SCRAMBLE = np.uint32(2654435761)  # odd, and near 2^32 over the golden ratio
 
 
 class ALS(RegressorMixin, Recommender):
@@ -70,7 +71,6 @@ class ALS(RegressorMixin, Recommender):
 
     _implicit = False
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = Recommender._parameter_constraints | {
-        "regularization": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
         "use_bias": ["boolean"],
         "bias_regularization": [Interval(Real, 0, None, closed="left")],
         "scale_by_count": ["boolean"],
@@ -168,12 +168,6 @@ class ALS(RegressorMixin, Recommender):
         self._require_fitted()
         return self._model["mean"]
 
-    @property
-    def regularization_(self) -> float:
-        """The regularization that was used."""
-        self._require_fitted()
-        return self._model["settings"]["regularization"]
-
     def _values(self, data: Interactions, unit: float, dtype: np.dtype) -> np.ndarray:
         out = np.empty(len(data.values), dtype)
         with np.errstate(over="ignore"):
@@ -206,14 +200,16 @@ class ALS(RegressorMixin, Recommender):
 
     def _choose(self, data: Interactions, settings: Settings, unit: float, trial: Any, held: Any) -> float:
         """Walk downhill in factors of 2 on held-out error, and finish with a parabola."""
-        count, total = len(data.values), len(data.values) if data.weights is None else data.weights.sum()
+        count, weights = len(data.values), data.weights
+        # A few huge weights must not set a penalty that flattens all the other rows.
+        weight = 1.0 if weights is None else np.minimum(weights, np.quantile(weights, 0.99, method="lower")).mean()
         depths = [count / np.count_nonzero(np.bincount(codes)) for codes in data.codes]
         # The penalty lowers singular values by its size, and those of noise reach about twice this.
         start = 0.5 * unit * sum(map(math.sqrt, depths))
-        start *= 1 / math.sqrt(math.prod(depths)) if self.scale_by_count else total / count
+        start *= 1 / math.sqrt(math.prod(depths)) if self.scale_by_count else weight
         if held is None:
-            out = np.random.default_rng(0).random(count, np.float32) < min(_HELD_SHARE, _HELD_MOST / count)
-            if np.count_nonzero(out) < _HELD_LEAST:
+            out = _drawn_pairs(data, min(_HELD_SHARE, _HELD_MOST / count))
+            if not _HELD_LEAST <= np.count_nonzero(out) <= count / 2:
                 return start
             data, held = data.take(~out), data.take(out)
 
@@ -234,6 +230,16 @@ class ALS(RegressorMixin, Recommender):
         low, middle, high = map(error, (at - 1, at, at + 1))
         bend = low - 2 * middle + high
         return start * 2.0 ** (at + (min(1, max(-1, (low - high) / (2 * bend))) if bend > 0 else 0))
+
+
+def _drawn_pairs(data: Interactions, share: float) -> np.ndarray:
+    """A mask of about this share of the pairs. Repeats stay together, or memorising them would look like a gain."""
+    rng = np.random.default_rng(0)
+    users, items = (rng.integers(1 << 32, size=len(ids), dtype=np.uint32) for ids in data.ids)
+    keys = users[data.codes[USERS]]
+    keys ^= items[data.codes[ITEMS]]
+    keys *= _SCRAMBLE
+    return keys < int(share * 2**32)
 
 
 def _root_mean_square(values: np.ndarray, centre: float, weights: np.ndarray | None) -> float:

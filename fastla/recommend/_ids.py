@@ -18,7 +18,7 @@ def as_ids(value: Any, name: str) -> np.ndarray:
         kinds = set(map(type, ids))
         if all(issubclass(kind, str) for kind in kinds):
             return ids
-        if not all(issubclass(kind, numbers.Real) for kind in kinds):
+        if bool in kinds or not all(issubclass(kind, numbers.Real) for kind in kinds):
             found = ", ".join(sorted(kind.__name__ for kind in kinds))
             raise ValueError(f"{name} must be all integers or all strings, with none missing; got {found}.")
         whole = all(issubclass(kind, numbers.Integral) for kind in kinds)

@@ -4,6 +4,7 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils._param_validation import Interval
 
 from fastla._estimator import fit_method
@@ -11,6 +12,9 @@ from fastla._solvers.als import Settings
 from fastla.recommend._base import Recommender
 from fastla.recommend._data import Interactions
 from fastla.recommend._evaluation import rank_held_out, ranking_metrics
+
+_PENALTY = 10.0
+_POWER_STEPS = 6
 
 
 class ImplicitALS(Recommender):
@@ -23,7 +27,8 @@ class ImplicitALS(Recommender):
     Parameters
     ----------
     n_factors : int, default=64
-    regularization : float, default=10.0
+    regularization : float or "auto", default="auto"
+        "auto" is 10, or less on data so small that 10 would shrink the factors to nothing.
     alpha : float, default=1.0
     max_iter : int, default=15
         Sweeps over the users and then the items.
@@ -46,6 +51,7 @@ class ImplicitALS(Recommender):
     user_factors_, item_factors_ : ndarray of shape (n_ids, n_factors)
     loss_history_, validation_history_ : ndarray
         The objective, and NDCG at 10 on `validation`, after each sweep.
+    regularization_ : float
     n_iter_ : int
     """
 
@@ -57,7 +63,7 @@ class ImplicitALS(Recommender):
     def __init__(
         self,
         n_factors: int = 64,
-        regularization: float = 10.0,
+        regularization: float | str = "auto",
         alpha: float = 1.0,
         max_iter: int = 15,
         random_state: Any = None,
@@ -116,4 +122,18 @@ class ImplicitALS(Recommender):
 
     def _plan(self, data: Interactions, settings: Settings, trial: Any, held: Any) -> tuple[Settings, float]:
         self._model["alpha"] = float(self.alpha)
-        return settings._replace(regularization=float(self.regularization)), 1.0
+        chosen = _penalty(data, self._model["alpha"]) if self.regularization == "auto" else self.regularization
+        return settings._replace(regularization=float(chosen)), 1.0
+
+
+def _penalty(data: Interactions, alpha: float) -> float:
+    """At most half the largest singular value of the positive confidences. From that value on, all factors are 0."""
+    matrix = sparse.coo_array((np.maximum(data.values, 0), data.codes), shape=tuple(map(len, data.ids)))
+    vector, size = np.ones(matrix.shape[1], matrix.dtype), 0.0
+    with np.errstate(all="ignore"):
+        for _ in range(_POWER_STEPS):  # each gives a higher lower bound
+            vector, matrix = np.atleast_1d(matrix @ (vector / np.sqrt(np.square(vector).sum()))), matrix.T
+            size = 0.5 * alpha * float(np.sqrt(np.square(vector).sum()))
+            if not 0 < size < _PENALTY:
+                return _PENALTY
+    return size

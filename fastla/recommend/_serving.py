@@ -1,5 +1,6 @@
 """What a fitted recommender can answer."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,12 @@ class Served(BaseEstimator):
     def item_factors_(self) -> np.ndarray:
         """The factors of `item_ids_`, a row each."""
         return self._factors(ITEMS)
+
+    @property
+    def regularization_(self) -> float:
+        """The regularization that was used."""
+        self._require_fitted()
+        return self._model["settings"]["regularization"]
 
     def _ordered(self, X: Any) -> Any:
         """A data frame with the two columns of the fit, in their order."""
@@ -152,6 +159,9 @@ class Served(BaseEstimator):
 
     def _item_lists(self, lists: Any, count: int, name: str) -> tuple[np.ndarray | None, np.ndarray]:
         owners, ids = flatten_lists(lists, count, name)
+        if not isinstance(ids, np.ndarray) or ids.dtype == object:  # an earlier result may be padded with None
+            real = np.array([item is not None for item in ids], bool)
+            owners, ids = None if owners is None else owners[real], list(itertools.compress(ids, real))
         places = find(self.item_ids_, as_ids(ids, name), name)
         return None if owners is None else owners[places >= 0], places[places >= 0]
 
