@@ -119,11 +119,22 @@ def _binary_blocks(file: IO[bytes], data: bytes, size: int, limit: int | None) -
             return
 
 
+def _usual_size(lines: Iterable[bytes]) -> int:
+    return max(statistics.multimode(map(_numbers_at_end, lines)), default=0)
+
+
+def _numbered(lines: list[bytes], size: int) -> bool:
+    """Whether vectors of this size leave tokens such as "item 7", rather than ones that end in a vector's element."""
+    tokens = [_split(line, size)[0] for line in lines]
+    whole = all(token.split()[-1].isdigit() for token in tokens if _numbers_at_end(token))
+    return whole and not all(field.isdigit() for line in lines for field in line.split()[-size:])
+
+
 def _text_blocks(lines: Iterator[tuple[int, bytes]], size: int | None) -> Iterator[Block]:
     block = list(itertools.islice(lines, _SAMPLE))
     # A token such as "route 66" ends in a number too, so the size is that of most lines.
-    usual = max(statistics.multimode(_numbers_at_end(line) for _, line in block), default=0)
-    if size and len(block) > 2 and usual > size:
+    usual = _usual_size(line for _, line in block)
+    if size and len(block) > 2 and usual > size and not _numbered([line for _, line in block], size):
         raise ValueError(f"the header gives vectors of size {size}, but the lines have {usual} numbers")
     if block and not (size or usual):
         raise ValueError(f"line {block[0][0]} is not a token and numbers with blanks between: {block[0][1][:60]!r}")
@@ -158,6 +169,15 @@ def _split(line: bytes, size: int) -> list[bytes]:
     return [token, line[len(token) :] or b"?"]
 
 
+def _require_readable(lines: list[bytes], size: int, form: str) -> None:
+    """Refuse first lines whose tokens would be read back as numbers."""
+    ambiguous = _usual_size(lines) > size
+    if form == "glove" and (ambiguous or _HEADER.fullmatch(lines[0])):
+        raise ValueError("The glove format cannot tell these tokens from the numbers after them; use 'word2vec'.")
+    if ambiguous and len(lines) > 2 and not _numbered(lines, size):
+        raise ValueError("Most tokens end in a blank and a number, which text cannot tell from the vector's own.")
+
+
 def write(path: str | os.PathLike[str], words: list[str], vectors: np.ndarray, form: str) -> None:
     """Write float32 vectors in one of `FORMATS`, with gzip if the name ends in ".gz"."""
     tokens = [word.encode() for word in words]
@@ -169,6 +189,9 @@ def write(path: str | os.PathLike[str], words: list[str], vectors: np.ndarray, f
         b"%b %b\n" % (token, row.astype("<f4").tobytes()) if form == "binary" else pattern % (token, *row.tolist())
         for token, row in zip(tokens, vectors, strict=True)
     )
+    if form != "binary":
+        first = [pattern % (token, *row.tolist()) for token, row in zip(tokens[:_SAMPLE], vectors, strict=False)]
+        _require_readable(first, vectors.shape[1], form)
     with replacing(path) as raw:
         zipped = os.fspath(path).lower().endswith(".gz")
         with gzip.GzipFile("", "wb", 6, raw, mtime=0) if zipped else contextlib.nullcontext(raw) as file:

@@ -152,3 +152,13 @@ def test_another_case_of_a_given_word_is_no_answer():
 def test_glove(data_folder):
     model = WordVectors.load(data_folder / "glove" / "glove.6B.50d.top100k.txt.gz")
     assert model.evaluate_analogies(data_folder / "word_eval" / "questions-words.txt")[1:4] == (9038, 19230, 314)
+
+
+def test_tokens_that_all_end_in_a_number(rng, tmp_path):
+    words, vectors, path = [f"item {i}" for i in range(5)], rng.normal(size=(5, 3)), tmp_path / "vectors"
+    WordVectors(words, vectors).save(path)
+    for tokens, form in (words, "glove"), ([f"{word}.5" for word in words], "word2vec"):
+        with pytest.raises(ValueError, match="cannot tell"):
+            WordVectors(tokens, vectors).save(path, form)
+    assert WordVectors.load(path).words == words
+    np.testing.assert_array_equal(WordVectors.load(path).vectors, vectors.astype(np.float32))
