@@ -46,6 +46,16 @@ def resolve(metric: Any, p: float | None, given: dict[str, Any] | None, x: Any) 
     return metric, params
 
 
+def _mend_powers(out: np.ndarray, a: np.ndarray, b: np.ndarray, p: float, w: Any = 1) -> None:
+    """Redo the Minkowski distances whose powers left float64, as m |d / m|_p, with m the largest difference."""
+    lost = ~((out > 1e-290 ** (1 / p)) & (out < math.inf))
+    with np.errstate(all="ignore"):
+        for i in np.flatnonzero(lost.any(axis=1)):
+            gaps = np.abs(np.subtract(b[lost[i]], a[i], dtype=float)) * np.power(w, 1 / p)
+            peak = gaps.max(axis=1, keepdims=True, initial=np.finfo(float).tiny)
+            out[i, lost[i]] = peak[:, 0] * np.linalg.norm(gaps / peak, p, axis=1)
+
+
 def distances(metric: Any, params: dict[str, Any], a: Any, b: Any) -> np.ndarray:
     """A new matrix of the distances from each row of `a` to each of `b`."""
     if callable(metric) and (is_sparse(a) or is_sparse(b)):
@@ -69,6 +79,8 @@ def distances(metric: Any, params: dict[str, Any], a: Any, b: Any) -> np.ndarray
         out = cdist(a, b, "cityblock" if metric == "manhattan" else metric, **params)
     except TypeError as error:
         raise ValueError(f"metric={metric!r} does not take the metric_params {sorted(params)}.") from error
+    if metric == "minkowski" and 1 < params["p"] < math.inf:
+        _mend_powers(out, a, b, **params)
     if not np.isfinite(out).all():
         raise ValueError(f"metric={metric!r} gives NaN or infinity for some rows of X.")
     return out

@@ -141,10 +141,11 @@ class NearestNeighbors(BaseEstimator):
         # A block stays in cache if it can, but each reads the whole of the fitted data, so it should not be thin.
         most = max(1, _BLOCK_CELLS // self.n_samples_fit_)
         height = min(most, max(most // 8, 4 * self.n_features_in_))
+        metric, x = self.effective_metric_, self._fit_X
+        if metric in ("cosine", "sqeuclidean"):  # in float32, 1 - cosine cancels and squares leave the range
+            x = x.astype(float, copy=False)
         for at in range(0, queries.shape[0], height):
-            yield distances(
-                self.effective_metric_, self.effective_metric_params_, queries[at : at + height], self._fit_X
-            )
+            yield distances(metric, self.effective_metric_params_, queries[at : at + height], x)
 
     def _nearest(self, queries: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
         metric, x = self.effective_metric_, self._fit_X
@@ -183,6 +184,8 @@ class NearestNeighbors(BaseEstimator):
             raise ValueError(f"Expected n_neighbors {'<' if own else '<='} n_samples_fit, but {sizes}.")
         with num_threads(threads_for_jobs(self.n_jobs)):
             found, indices = self._nearest(queries, k + own)
+        if not np.isfinite(found).all():
+            raise ValueError("Some distances between the rows of X are NaN or overflow; scale X down.")
         if own:
             others = indices != np.arange(len(indices))[:, None]
             others[others.all(axis=1), -1] = False  # copies of a row may have crowded it out

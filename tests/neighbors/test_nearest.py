@@ -102,3 +102,25 @@ def test_bad_input():
 @parametrize_with_checks([NearestNeighbors()])
 def test_protocol(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize(("p", "scale"), [(50, 1e-8), (3, 1e-120), (100, 1e4)])
+@pytest.mark.parametrize("w", [None, [1, 0, 5]])
+def test_powers_beyond_float64(rng, p, scale, w):
+    X = rng.normal(size=(40, 3))
+    found = NearestNeighbors(p=p, metric_params={"w": w}).fit(X * scale).kneighbors()[0]
+    np.testing.assert_allclose(found / scale, np.sort(cdist(X, X, "minkowski", p=p, w=w))[:, 1:6])
+
+
+@pytest.mark.parametrize(
+    ("metric", "scale", "shift"), [("cosine", 1, 1e3), ("sqeuclidean", 1e25, 0), ("sqeuclidean", 1e-25, 0)]
+)
+def test_sparse_float32_keeps_its_digits(rng, metric, scale, shift):
+    X = (rng.normal(size=(40, 5)) * scale + shift).astype(np.float32)
+    found = NearestNeighbors(metric=metric).fit(sparse.csr_array(X)).kneighbors()[0]
+    np.testing.assert_allclose(found, np.sort(cdist(X, X, metric))[:, 1:6], rtol=1e-6)
+
+
+def test_distances_that_overflow_are_an_error():
+    with pytest.raises(ValueError, match="overflow"):
+        NearestNeighbors(n_neighbors=1, metric="manhattan").fit(np.float32([[3e38], [-3e38]])).kneighbors()
