@@ -54,7 +54,7 @@ def _stage(z: Rows, first: int, depth: int, end: int, target: Ptr) -> None:
     """Pack `depth` rows of Z from `first` on, up to column `end`. The shift is taken in float64."""
     x, y, step = z.x, z.y, lanes(target)
     nr, own = NV * step, minimum(end, x.cols)
-    height = 2 if x.cs == 1 else depth  # the rows read side by side
+    height = 8 if x.cs == 1 else depth  # the rows read side by side
     for top in range(0, depth, height):
         for j in range(0, own, step):
             used, out = x.cols - j, target + (j // nr * depth * nr + j % nr)
@@ -62,7 +62,7 @@ def _stage(z: Rows, first: int, depth: int, end: int, target: Ptr) -> None:
             for k in range(top, minimum(top + height, depth)):
                 i = z.index[first + k] if z.indexed else first + k
                 source = x[i] + j * x.cs
-                prefetch(source + (4 * x.rs if x.cs == 1 else step * x.cs))
+                prefetch(source + (8 * x.rs if x.cs == 1 else step * x.cs))
                 value = load(source, target) if x.cs == 1 and used >= step else gather(source, x.cs, used, target)
                 store(out + k * nr, (convert(value, np.float64) - shift) * (z.scale[i] if z.scaled else 1.0))
     for j in range(own, end):
