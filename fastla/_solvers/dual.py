@@ -58,11 +58,16 @@ class Dual:
             k += part
         return k
 
-    def triangle(self) -> np.ndarray:
-        """The R with R'R = `gram`, by QR."""
+    def root_of_gram(self, uneven: bool) -> np.ndarray:
+        """An R with R'R = `gram`, by QR. Sorting and pivoting keep the digits of `uneven` columns."""
         r = np.sqrt(self.lift) * self.u[None]
         for z in self.blocks():
-            r = triangle(np.vstack([r, z.T]))
+            r = np.vstack([r, z.T])
+            if uneven:
+                r, order = linalg.qr(r[np.argsort(-np.abs(r).max(axis=1), kind="stable")], mode="r", pivoting=True)
+                r = r[: len(order), np.argsort(order)]
+            else:
+                r = triangle(r)
         return r
 
     def singular_values(self) -> np.ndarray:

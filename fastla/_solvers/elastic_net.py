@@ -27,6 +27,7 @@ _MARGIN = 0.92  # the share of l1 that an extrapolated slope must reach for its 
 _ANDERSON_ITERATES = 5
 _ROUND_COST = 600_000  # epochs cheaper than this are repeated between two iterates
 _PATIENCE = 250  # epochs on columns, after which a Gram matrix is used if it fits
+_OBJECTIVES = 100  # the gap is relative to y'y, or to this many times the objective if that is less
 _BUDGET = 1e9  # products in one call of a kernel, so that Ctrl-C is heard
 
 
@@ -116,14 +117,14 @@ class Descent:
         if not isinstance(source, Columns):
             return []
         for pair in zip(l1, l2, strict=True):
-            terms, tolerance = self._begin(*pair, tol)
-            epochs = self._on_gram(terms, 0.9 * tolerance, max_iter)[0]
+            terms = self._begin(*pair)
+            epochs = self._on_gram(terms, 0.9 * self._tolerance(terms, tol), max_iter)[0]
             runs.append((self.values.copy(), terms, epochs))
         fits, (slopes, errors) = [], source.scan_many(np.array([run[0] for run in runs]))
         for (values, terms, epochs), slope, error in zip(runs, slopes, errors, strict=True):
             self.values[:] = values
             self._record(slope, error)
-            if not (gap := duality_gap(self._all, terms, error)) <= tolerance:
+            if not (gap := duality_gap(self._all, terms, error)) <= (tolerance := self._tolerance(terms, tol)):
                 break
             fits.append((values, Certificate(gap, tolerance, epochs)))
         self._last = self._last._replace(l1=terms.l1)
@@ -131,28 +132,40 @@ class Descent:
             self._earlier = l1[-2], slopes[-2]
         return fits
 
-    def _begin(self, l1: float, l2: float, tol: float) -> tuple[Terms, float]:
+    def _begin(self, l1: float, l2: float) -> Terms:
         if l2 != self._last.l2:
             self._active.slot[:], self._active.used[0] = -1, 0
         self._last, self._error[1] = Terms(l1, l2, self.positive, self.source.total), 1e6
-        return self._last, max(tol, 1e-15) * self.source.total
+        return self._last
+
+    def _tolerance(self, terms: Terms, tol: float) -> float:
+        """The gap at which to stop. If a few features explain nearly all of y, y'y is no measure for the others."""
+        tol, scale = max(tol, 1e-15), terms.total
+        if _OBJECTIVES * self._error[0] < 2 * scale:
+            scale = min(scale, _OBJECTIVES * (self._error[0] / 2 + self._penalty(terms, self.values)))
+        return float(max(tol * scale, min(tol, 1e-14) * terms.total))
+
+    def _penalty(self, terms: Terms, b: np.ndarray) -> float:
+        return inner(self._table[PENALTY], terms.l1 * np.abs(b) + terms.l2 / 2 * b * b)
 
     def solve(self, l1: float, l2: float, tol: float, max_iter: int) -> Certificate:
-        """Fit until the gap is at most `tol` times y'y, or for `max_iter` epochs."""
+        """Fit until the gap is within `_tolerance`, or for `max_iter` epochs."""
         # The strong rule: along a path, a slope seldom moves faster than l1 does.
         bar, epochs = max(2 * l1 - self._last.l1, 0.9 * l1) if self._last.l1 > l1 else l1, 0
         if self._last.l1 > l1:
             self._earlier = self._last.l1, self._all[SLOPE].copy()
-        terms, tolerance = self._begin(l1, l2, tol)
+        terms = self._begin(l1, l2)
         if isinstance(self.source, Products) and not self._free and not self._outside.any():
-            gap = np.inf
+            gap, tolerance = np.inf, self._tolerance(terms, tol)
             while epochs < max_iter and gap > tolerance:
                 done, gap = self._on_gram(terms, tolerance, max_iter - epochs)
-                epochs += done
+                epochs, tolerance = epochs + done, self._tolerance(terms, tol)
             return Certificate(gap, tolerance, epochs)
         while True:
-            gap = duality_gap(self._all, terms, self._error[0])
-            if epochs >= max_iter or not (gap > tolerance or epochs == 0):
+            gap, tolerance = duality_gap(self._all, terms, self._error[0]), self._tolerance(terms, tol)
+            # A tolerance above the whole error, as rounding forces beside a huge y, cannot vouch for unseen features.
+            unseen = tolerance > self._error[0] and len(self._wanted(self._all[SLOPE], l1)[0]) > 0
+            if epochs >= max_iter or not (gap > tolerance or epochs == 0 or unseen):
                 return Certificate(gap, tolerance, epochs)
             more, bar = self._grow(self._all[SLOPE], bar), l1
             if self._wants_gram(epochs):
@@ -161,10 +174,14 @@ class Descent:
                 epochs += self._on_columns(terms, max_iter - epochs)
             self._scan()
 
+    def _wanted(self, slope: np.ndarray, bar: float) -> tuple[np.ndarray, np.ndarray]:
+        """The features outside the working set whose slopes exceed `bar`, and every feature's excess."""
+        excess = (slope if self.positive else np.abs(slope)) - bar * self._all[PENALTY]
+        return np.flatnonzero((excess > 0) & self._outside), excess
+
     def _grow(self, slope: np.ndarray, bar: float) -> bool:
         """Admit the features whose slopes most exceed `bar`, and say whether any had to wait."""
-        excess = (slope if self.positive else np.abs(slope)) - bar * self._all[PENALTY]
-        new = np.flatnonzero((excess > 0) & self._outside)
+        new, excess = self._wanted(slope, bar)
         room = max(_FIRST_SET, int(np.count_nonzero(self.values))) * (
             8 if isinstance(self.source, SparseColumns) else 1
         )
@@ -251,7 +268,7 @@ class Descent:
         def objective(state: np.ndarray) -> float:
             r, b = state[:n], state[start:]
             offset = inner(b, source.shift[self.features]) if isinstance(source, SparseColumns) else 0.0
-            return (inner(r, r) - offset**2) / 2 + inner(table[PENALTY], terms.l1 * np.abs(b) + terms.l2 / 2 * b * b)
+            return (inner(r, r) - offset**2) / 2 + self._penalty(terms, b)
 
         # Anderson: the affine combination of the iterates whose steps most nearly cancel.
         steps = np.diff(past[:, start:], axis=0) * np.sqrt(table[SQUARE])

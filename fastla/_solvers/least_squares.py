@@ -28,6 +28,7 @@ from fastla._solvers.roots import Root, cholesky_root, column_norms, qr_root
 _PLAIN_CONDITION = 1e6  # for float32 products to steer, and for float64 residuals to be exact enough
 _GRAM_CONDITION = 1e10  # for float64 products to steer
 _STEPS = 12
+_SAMPLE = 128  # the fewest rows on which a dependence is checked
 ITERATIVE_TOL = 1e-10  # the relative gradient at which conjugate gradient stops, unless told
 _ALWAYS_DIRECT, _LARGEST_DIRECT = 256, 8000  # the shorter side of a sparse X
 
@@ -75,6 +76,27 @@ def solve_factor(
         root, coef = qr_root(a, b, rounding_noise(summary, column_norms(a), 0 if alpha else epsilon, floor))
         offsets = factor_intercepts(summary, coef, intercept, which)
         return Solution(coef, offsets, "qr", 1, root.degrees_of_freedom(alpha), summary, root)
+
+
+def drops_real_columns(fit: Solution, data: Regression, epsilon: float) -> bool:
+    """Whether most rows break a dependence that an unpenalised fit put down to rounding its entries to `epsilon`.
+
+    `rounding_noise` is a norm, so the rounding of one huge or heavy row can outweigh all that the other rows hold.
+    """
+    root, summary, p = fit.root, fit.summary, data.n_features
+    if epsilon <= EPSILON or root is None or summary is None or len(root.kept) == p or summary.n_rows <= p:
+        return False
+    constant = np.setdiff1d(np.flatnonzero(root.scale), np.r_[root.kept, root.dropped])
+    columns, null = np.r_[root.dropped, constant], np.vstack([root.null_vectors(), constant[:, None] == np.arange(p)])
+    if len(columns) == 0 or data.n_rows == 0:
+        return False
+    rows = np.arange(len(data.y)) if data.weights is None else np.flatnonzero(data.weights)
+    x = data.by_rows[rows[:: len(rows) // _SAMPLE | 1]]
+    x = x.toarray() if data.sparse else x
+    scores, sizes, used = x @ null.T, np.abs(x) @ np.abs(null).T, x[:, columns] != 0
+    gaps = np.abs(scores - np.median(scores, axis=0) * data.intercept)
+    broken = used & (gaps > 1000 * epsilon * (sizes + np.median(sizes, axis=0)))
+    return bool((2 * broken.sum(axis=0) > used.sum(axis=0)).any())
 
 
 def augmented(summary: Factor, p: int, intercept: bool, alpha: float, which: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -152,13 +174,18 @@ class LeastSquares:
             except ValueError:  # QR has the range for squares that overflow
                 require_finite(data.x.data if data.sparse else data.x, "X")
                 found = None
-            return found or self.by_qr(alpha, which)
+            if found and (alpha or not drops_real_columns(found, data, self.epsilon)):
+                return found
+            return self.by_qr(alpha, which)
 
     def by_qr(self, alpha: float, which: Any = slice(None)) -> Solution:
         data = self.data
         if alpha and data.n_features > max(2 * data.n_rows, _ALWAYS_DIRECT):
             return self._in_row_space(alpha, which)
         first = solve_factor(data.factor, data.n_features, data.intercept, alpha, which, self.epsilon)
+        if not alpha and drops_real_columns(first, data, self.epsilon):
+            self.epsilon = EPSILON
+            return self.by_qr(alpha, which)
         return self.refined(first, alpha, which) or first
 
     def refined(self, first: Solution, alpha: float, which: Any = slice(None)) -> Solution | None:
@@ -253,7 +280,17 @@ class LeastSquares:
             root = root.with_null_vectors(coef[k:], noise)
         coef = root.shortest(coef[:k])
         intercept = data.intercepts(coef, which) + constant[:k]
-        return fit._replace(coef=coef, intercept=intercept, passes=1 + steps, root=root)
+        summary = fit.summary
+        if rough:
+            # Move X'y and y'y with the correction, so that the summary gives this fit and keeps its residual.
+            targets, scatter = np.arange(p, len(whole))[which], summary.scatter.copy()
+            move = coef - fit.coef
+            cross = move @ whole[:p, :p] + alpha * move
+            scatter[targets, :p] += cross
+            scatter[:p, targets] += cross.T
+            scatter[np.ix_(targets, targets)] += cross @ coef.T + fit.coef @ cross.T
+            summary = summary._replace(scatter=scatter)
+        return fit._replace(coef=coef, intercept=intercept, passes=1 + steps, summary=summary, root=root)
 
     def _by_dual(self, alpha: float, which: Any) -> Solution | None:
         data, dual = self.data, self.dual
@@ -308,6 +345,9 @@ class LeastSquares:
         # Only columns of extreme norm are scaled: that keeps the cluster of eigenvalues at alpha, and the least norm.
         typical, band = np.median(squares[metric > 0]) if metric.any() else 1, 1e2 if alpha else 1e6
         precondition = partial(np.multiply, np.clip(squares, typical / band, typical * band) * metric)
+
+        # The gradient hides what a huge entry dwarfs, in its own column and in the others.
+        tol = max(tol * min(1, 1e6 * typical / (squares.max() or 1)), min(tol, 1e-13))
 
         def apply(v: np.ndarray) -> np.ndarray:
             return alpha * v - design.residual(v, zeros[0, :1], zeros, data.weights).slope

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg import lapack
 
 from fastla._solvers.dual import Dual
 from fastla._solvers.least_squares import LeastSquares, augmented
@@ -12,6 +13,7 @@ from fastla._solvers.products import multiply
 from fastla._solvers.regression import Regression
 
 _EIGEN_CONDITION = 1e9  # beyond this, the small eigenvalues of a Gram matrix have too few digits
+_UNEVEN = 1e18  # a ratio of two columns' sums of squares
 _LEAST_FREE = 1e-9  # a row whose leverage is closer to 1 than this is really left out
 
 
@@ -32,6 +34,22 @@ def _eigen(gram: np.ndarray, alphas: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return (values, vectors) if values[-1] <= _EIGEN_CONDITION * (values[0] + alphas.min()) else None
 
 
+def _uneven(data: Regression, alphas: np.ndarray) -> bool:
+    """Whether the usual SVD would lose small columns that matter beside the large ones."""
+    squares = data.columns[1] * data.weight
+    return bool(squares.max() / _UNEVEN > squares.min() + alphas.min())
+
+
+def _svd(a: np.ndarray, uneven: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """U, s and V of a matrix that is not wide; by Jacobi's slower method if its rows or columns are `uneven`."""
+    if uneven:
+        s, u, v, work, _, failed = lapack.dgejsv(a, joba=2, jobr=0, jobp=0)
+        if not failed:
+            return u, s * (work[0] / work[1]), v
+    u, s, vt = linalg.svd(a, full_matrices=False)
+    return u, s, vt.T
+
+
 def _primal(data: Regression, alphas: np.ndarray, by_svd: bool) -> Iterator[tuple[slice, np.ndarray]]:
     # With X'WX = V diag(s) V' and U = X V, the leverages are w U^2 / (s + alpha), and the error is r / (1 - leverage).
     p, k, gram = data.n_features, data.y.shape[1], data.gram(data.moments)
@@ -41,8 +59,8 @@ def _primal(data: Regression, alphas: np.ndarray, by_svd: bool) -> Iterator[tupl
             projected = vectors.T @ gram[:p, p:]
         else:
             a, b = augmented(data.factor, p, data.intercept, 0, slice(None))
-            u, s, vt = linalg.svd(a, full_matrices=False)
-            values, vectors, projected = s * s, vt.T, s[:, None] * (u.T @ b)
+            u, s, vectors = _svd(a, _uneven(data, alphas))
+            values, projected = s * s, s[:, None] * (u.T @ b)
     inverse = 1 / (values[:, None] + alphas)
     coefs, vectors = (projected[:, :, None] * inverse[:, None]).reshape(p, -1), np.ascontiguousarray(vectors)
     start = 0
@@ -74,8 +92,9 @@ def _dual(dual: Dual, alphas: np.ndarray, by_svd: bool) -> np.ndarray:
     if not by_svd and (pair := _eigen(dual.gram, alphas)):
         values, vectors = pair
     else:
-        _, s, vt = linalg.svd(dual.triangle())
-        values, vectors = np.pad(s * s, (0, len(vt) - len(s))), vt.T
+        r = dual.root_of_gram(uneven := _uneven(data, alphas))
+        _, s, vectors = _svd(np.pad(r, [(0, data.n_rows - len(r)), (0, 0)]), uneven)
+        values = s * s
     inverse = 1 / (values[:, None] + alphas)
     diagonal = np.square(vectors) @ inverse - np.outer(dual.u**2, 1 / (dual.lift + alphas))
     errors = np.empty((*data.y.shape, len(alphas)))

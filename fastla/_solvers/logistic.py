@@ -3,6 +3,7 @@
 The weights sum to 1. The parameters are a matrix with a row for each class, or one for two classes: the coefficients
 and then the intercept of the centred X. The test for stopping is the Newton decrement sqrt(g' H^-1 g), which no change
 of the columns' scales or origins affects; half its square estimates how far the objective is above its minimum.
+That estimate holds only while the rows keep their curvature, so the last step must also leave that as it is.
 """
 
 from collections.abc import Callable
@@ -24,6 +25,8 @@ _MOST_PRODUCTS = 250  # of conjugate gradient, in one Newton step
 _CONTRACTION = 0.45  # of the decrement in a step, without which an old Hessian is replaced
 _ROUGH_CONDITION = 3e7  # up to which a Hessian from float32 products serves
 _ROUGH_PRODUCTS = 1 << 23  # below this many, float32 saves no time
+_NEAR, _EXACT = 1e-4, 1e-10  # the decrements between which a step is checked for rows that lose their curvature
+LEAST_TOL = 1e-12  # rounding hides a smaller decrement
 
 
 class LogisticFit(NamedTuple):
@@ -44,6 +47,8 @@ class _Newton:
     def __init__(self, x: Any, labels: np.ndarray, classes: int, w: np.ndarray, alpha: float, intercept: bool) -> None:
         self.shift, self.variance = column_statistics(x, w, intercept)
         self.design, self.w, self.intercept = Design(x, self.shift, self.variance), w, intercept
+        # No row of positive weight is further from the centre than this, in any column.
+        self.x, self.reach = x, np.sqrt(self.variance / np.min(w, where=w > 0, initial=1))
         self.k, (n, p) = classes if classes > 2 else 1, x.shape
         self.ridge = np.append(np.full(p, alpha), 0)
         self.live = np.append(self.variance > 0, intercept)
@@ -65,11 +70,14 @@ class _Newton:
             scores = self.design.forward(coef, constant)
             scores -= scores.max(axis=0)
             curvature = np.exp(scores)
-            total = curvature.sum(axis=0)
+            # The other classes are summed apart, as 1 - p has no digits where a row's own class is nearly certain.
+            own, curvature.ravel()[self.own] = curvature.ravel()[self.own], 0
+            others, curvature.ravel()[self.own] = curvature.sum(axis=0), own
+            total = others + own
             curvature /= total
-            loss = inner(self.w, np.log(total) - scores.ravel()[self.own])
+            loss = inner(self.w, np.log1p(others + (own - 1)) - scores.ravel()[self.own])
             r = curvature * -self.w
-            r.ravel()[self.own] += self.w
+            r.ravel()[self.own] = self.w * others / total
             gradient = self.design.backward(r)
         pull = self.ridge * theta
         descent = self._joined(gradient, -pull)
@@ -169,6 +177,32 @@ class _Newton:
             image = self.design.backward(scores, rough)
         return self._joined(image, self.ridge * v)
 
+    def past_tail(self, point: _Point, step: np.ndarray) -> _Point | None:
+        """None if the quadratic model holds along `step`, and otherwise a better point, perhaps about a new centre.
+
+        An outlier on the right side of the boundary has next to no loss, yet its curvature hides the other rows' pull.
+        """
+        if (np.einsum("kp,p->k", np.abs(step[:, :-1]), self.reach) + np.abs(step[:, -1])).max() < 0.1:
+            return None
+        trial = self.at(point.theta + step)
+        fading = (trial.curvature < 0.8 * point.curvature) & (point.curvature > 1e-30) & (self.w > 0)
+        if not trial.objective <= point.objective * (1 + 1e-10):
+            return self.search(point, step)
+        if not fading.any():
+            return None
+        for length in 2, 4, 8, 16:
+            if not inner((further := self.at(point.theta + length * step)).descent, step) > 0:
+                break
+            trial = further
+        if not (weights := self._mean_curvature(trial)).any():
+            return trial
+        before, theta = self.shift, trial.theta.copy()
+        self.shift, self.variance = column_statistics(self.x, weights, self.intercept)
+        self.design, self.reach = Design(self.x, self.shift, self.variance), self.reach + np.abs(self.shift - before)
+        self.precondition, self.visited = None, []
+        theta[:, -1] += np.einsum("kp,p->k", theta[:, :-1], self.shift - before)
+        return self.at(theta)
+
     def search(self, point: _Point, step: np.ndarray) -> _Point | None:
         """The first of ever shorter steps that lowers the objective enough; None if none does."""
         slope, length = inner(point.descent, step), 1.0
@@ -202,7 +236,9 @@ def fit_logistic(
         prior = np.log(np.maximum(np.bincount(labels, weights, classes), 1e-12))
         theta[:, -1] = prior if classes > 2 else prior[1] - prior[0]
     theta = (theta - (theta.mean(axis=0) if classes > 2 else 0)) * newton.live
-    iteration, decrement = 0, np.inf
+    iteration, decrement, goal = 0, np.inf, tol
+    if weights.max() * len(weights) > 100:  # a few heavy rows must not set the scale of the loss
+        goal = max(tol * np.sqrt(min(1, np.median(weights[weights > 0]) * np.count_nonzero(weights))), LEAST_TOL)
     with np.errstate(all="ignore"), lapack_threads(0):
         point = newton.at(theta)
         while iteration < max_iter:
@@ -210,10 +246,13 @@ def fit_logistic(
             step = newton.step(point, decrement)
             decrement = np.sqrt(max(inner(point.descent, step), 0))
             report(iteration, objective=point.objective, decrement=decrement)
-            if decrement <= tol:
+            # The objective is positive, so it bounds its own gap: that ends a fit to separable classes.
+            doubtful = _EXACT < decrement <= max(goal, _NEAR) and point.objective > 10 * goal**2
+            trial = newton.past_tail(point, step) if doubtful else None
+            if trial is None and decrement <= goal:
                 theta = point.theta + step
                 break
-            if (trial := newton.search(point, step)) is None:
+            if (trial := trial or newton.search(point, step)) is None:
                 break
             point, theta = trial, trial.theta
     if classes > 2:

@@ -66,7 +66,8 @@ class ElasticNet(MultiOutputMixin, DescentRegressor):
     copy_X : bool, default=True
         X is never changed, whatever this says.
     tol : float, default=1e-4
-        The fit ends when the duality gap is at most `tol` times the mean square of the centred y.
+        The fit ends when the duality gap is at most `tol` times the mean square of the centred y, and at most
+        ``100 * tol`` times the objective.
     warm_start : bool, default=False
         Start from `coef_`.
     positive : bool, default=False

@@ -24,6 +24,7 @@ from fastla._solvers.least_squares import (
     LeastSquares,
     Solution,
     by_penalty,
+    drops_real_columns,
     solve_factor,
 )
 from fastla._solvers.moments import Factor, Moments, factor, merge_factors
@@ -75,16 +76,20 @@ class _Streaming(MultiOutputMixin, LinearRegressor):
         summary = parts[0] if first else merge_factors(parts)
         self._remember(summary, data, before["floor"] if before else 0.0)
         if before and self._seen:
-            self._seen["epsilon"] = max(self._seen["epsilon"], before["epsilon"])
+            self._seen["epsilon"] = before["epsilon"] and max(self._seen["epsilon"], before["epsilon"])
             dtype = FLOAT32 if dtype == self.coef_.dtype == FLOAT32 else FLOAT64
         return data, vector, summary, dtype
 
-    def _from_summary(self, summary: Factor, alpha: float, which: Any) -> Solution:
+    def _from_summary(self, summary: Factor, chunk: Regression, alpha: float, which: Any) -> Solution:
         assert self._seen is not None
         problem = summary, self.n_features_in_, bool(self.fit_intercept), alpha, which
         if self.positive:
             return solve_positive(*problem)
-        return solve_factor(*problem, self._seen["epsilon"], self._seen["floor"])
+        fit = solve_factor(*problem, self._seen["epsilon"], self._seen["floor"])
+        if not alpha and drops_real_columns(fit, chunk, self._seen["epsilon"]):
+            self._seen["epsilon"] = 0.0  # the entries count as exact from now on
+            return solve_factor(*problem, 0.0, self._seen["floor"])
+        return fit
 
 
 class LinearRegression(_Streaming):
@@ -188,7 +193,7 @@ class LinearRegression(_Streaming):
         with num_threads(threads_for_jobs(self.n_jobs)):
             data, vector, summary, dtype = self._absorb(X, y, sample_weight)
             cut = self.tol and not self.positive and solve_truncated(summary, data.n_features, data.intercept, self.tol)
-            self._finish(cut or self._from_summary(summary, 0.0, slice(None)), data, vector, dtype, None)
+            self._finish(cut or self._from_summary(summary, data, 0.0, slice(None)), data, vector, dtype, None)
         return self
 
     @property
@@ -308,7 +313,7 @@ class Ridge(_Streaming):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model to all the rows given so far, these included. The parameters are those of `fit`."""
         data, vector, summary, dtype = self._absorb(X, y, sample_weight)
-        self._finish(lambda alpha, which: self._from_summary(summary, alpha, which), data, vector, dtype)
+        self._finish(lambda alpha, which: self._from_summary(summary, data, alpha, which), data, vector, dtype)
         return self
 
     @property

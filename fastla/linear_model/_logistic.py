@@ -16,11 +16,9 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from fastla._checks import as_floats, as_weights, is_sparse, require_finite
 from fastla._estimator import check_features, fit_method
 from fastla._runtime.threads import num_threads, threads_for_jobs
-from fastla._solvers.logistic import fit_logistic
+from fastla._solvers.logistic import LEAST_TOL, fit_logistic
 from fastla._solvers.progress import progress
 from fastla.linear_model._base import LinearModel, require_target
-
-_LEAST_TOL = 1e-12  # rounding hides a smaller decrement
 
 
 class LogisticRegression(ClassifierMixin, LinearModel):
@@ -141,7 +139,7 @@ class LogisticRegression(ClassifierMixin, LinearModel):
             column = np.full((x.shape[0], 1), self.intercept_scaling, x.dtype)
             x = sparse.hstack([x, column], "csr") if is_sparse(x) else np.hstack([x, column])
             start = start and (np.c_[start[0], start[1] / self.intercept_scaling], start[1])
-        tol, intercept = max(self.tol, _LEAST_TOL), bool(self.fit_intercept) and not as_column
+        tol, intercept = max(self.tol, LEAST_TOL), bool(self.fit_intercept) and not as_column
         with num_threads(threads_for_jobs(self.n_jobs)), progress(self.verbose, "Newton", None, "steps") as report:
             coef, offset, iterations, decrement = fit_logistic(
                 x, labels, classes, weights / total, strength / total, intercept, start, tol, self.max_iter, report
