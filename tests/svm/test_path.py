@@ -65,7 +65,7 @@ def test_other_kernels(blobs, name):
 
 
 def test_folds_share_a_stored_float32_matrix(blobs, stages):
-    X, y = blobs(700, 100, 3)
+    X, y = blobs(700, 200, 3)
     model = SVCCV(Cs=[0.1, 1, 10], gammas=0.01).fit(X, y)
     assert stages[0] == ("Stored", "float32")
     grid = GridSearchCV(SVC(gamma=0.01), {"C": [0.1, 1, 10]}).fit(X, y)
