@@ -24,6 +24,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "process: tests a whole process, so a run at another vector width leaves it out")
     config.addinivalue_line("markers", "estimator_checks: tests scikit-learn's protocol, and is left out likewise")
+    config.addinivalue_line("markers", "slow: runs only with -m slow")
     if config.getoption("numprocesses"):  # the workers' spinning BLAS threads would starve each other
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if config.getoption("--guard"):
