@@ -14,13 +14,12 @@ def inputs_of(name):
     return CASES[name].make(default_scale())
 
 
-def reference_score(case, inputs):
+def reference_scores(case, inputs):
     for peer in case.peers.values():
         try:
-            return case.measure.score(inputs, peer(inputs)())
+            yield case.measure.score(inputs, peer(inputs)())
         except ImportError:
             continue
-    pytest.skip("no peer is installed to check the answer against")
 
 
 @pytest.mark.parametrize(("name", "entrant"), [(name, e) for name in CASES for e in ("fastla", *CASES[name].peers)])
@@ -35,7 +34,9 @@ def test_case(benchmark, name, entrant):
         except ImportError:
             pytest.skip(f"{entrant} is not installed")
     benchmark.group = name
-    score = case.measure.score(inputs, benchmark(call))
+    score = float(case.measure.score(inputs, benchmark(call)))
     benchmark.extra_info.update({case.measure.name: score, "generated data": sorted(data.generated)})
     if entrant == "fastla":
-        assert case.measure.matches(score, reference_score(case, inputs))
+        if (reference := next(reference_scores(case, inputs), None)) is None:
+            pytest.skip("no peer is installed to check the answer against")
+        assert case.measure.matches(score, reference)

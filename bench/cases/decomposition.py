@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -12,6 +13,7 @@ from bench.case import Case, Entrant, Measure
 from bench.data import Split, load, scaled, split
 
 _LDA = "LinearDiscriminantAnalysis"
+_SCATTERS = {"pca-tall": "float32", "lda": "float64"}  # fits whose work is the half of X'X
 _KEPT = Measure("variance kept", lambda _, model: float(model.explained_variance_ratio_.sum()), 1e-4, True)
 _ENERGY = Measure("energy", lambda _, model: float(np.square(model.singular_values_).sum()), 1e-3, True, True)
 _EIGENVALUES = Measure("eigenvalue sum", lambda _, model: float(model.eigenvalues_.sum()), 1e-4, True, True)
@@ -64,6 +66,8 @@ def _cases(
     entrant: Callable[..., Entrant] = partial(_entrant, name=name, **parameters)
     fits = {peer: entrant("sklearnex" if peer == "intelex" else "sklearn", **own) for peer, own in peers.items()}
     fit = Case(label, work, make, entrant("fastla"), fits, measure, target)
+    if label in _SCATTERS:
+        fit = replace(fit, flops=lambda data: data.X.size * data.X.shape[1], dtype=_SCATTERS[label])
     ours = entrant("fastla", transform=True)
     theirs = entrant("sklearn", transform=True, **({} if name == _LDA else next(iter(peers.values()))))
     if name == "NMF":  # the two fits differ, so both libraries transform by fastla's components

@@ -30,7 +30,9 @@ def _error(pair: Pair, product: Any) -> float:
     return float(np.abs(np.asarray(product)[..., ::7, :] - exact).max() / np.abs(exact).max())
 
 
-def _product(name: str, work: str, make: Callable[[float], Pair], target: float, ours: Any = None) -> Case:
+def _product(
+    name: str, work: str, make: Callable[[float], Pair], target: float, ours: Any = None, streams: bool = False
+) -> Case:
     return Case(
         name,
         work,
@@ -40,6 +42,7 @@ def _product(name: str, work: str, make: Callable[[float], Pair], target: float,
         Measure("relative error", _error, 1e-5),
         target,
         flops=lambda pair: (1 if ours else 2) * pair[0].size * pair[1].shape[-1],
+        traffic=(lambda pair: pair[0].nbytes + pair[1].nbytes) if streams else None,
     )
 
 
@@ -51,8 +54,18 @@ def _images(scale: float) -> Pair:
 CASES = [
     _product("matmul-large", "3,072 cubed, float32", lambda s: _normal(*[(scaled(3072, s**0.5),) * 2] * 2), 1),
     _product(
-        "matmul-batched", "20,000 of 16 x 16, float32", lambda s: _normal(*[(scaled(20_000, s), 16, 16)] * 2), 1.5
+        "matmul-batched",
+        "20,000 of 16 x 16, float32",
+        lambda s: _normal(*[(scaled(20_000, s), 16, 16)] * 2),
+        1.5,
+        streams=True,
     ),
-    _product("matmul-skinny", "100,000 x 100 by 4, float32", lambda s: _normal((scaled(100_000, s), 100), (100, 4)), 1),
+    _product(
+        "matmul-skinny",
+        "100,000 x 100 by 4, float32",
+        lambda s: _normal((scaled(100_000, s), 100), (100, 4)),
+        1,
+        streams=True,
+    ),
     _product("gram", "MNIST 70,000, float32", _images, 1, lambda pair: partial(fastla.gram, pair[1])),
 ]

@@ -1,5 +1,9 @@
 """Linear models."""
 
+import os
+import pickle
+import subprocess
+import weakref
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -8,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bench.case import Case, Entrant, Measure
+from bench.case import ROOT, Case, Entrant, Measure
 from bench.data import load, scaled
 from fastla import get_num_threads
 
@@ -36,13 +40,23 @@ def _path(module: str, **own: Any) -> Entrant:
 
 
 def _adelie(problem: Problem) -> Callable[[], Any]:
-    import adelie
+    """adelie needs NumPy 1, so it runs in the interpreter that ``FASTLA_ADELIE_PYTHON`` names."""
+    if not (python := os.environ.get("FASTLA_ADELIE_PYTHON")):
+        raise ImportError("FASTLA_ADELIE_PYTHON is not set")
+    command = [python, "-I", str(ROOT / "bench" / "adelie_server.py"), str(get_num_threads())]
+    server: Any = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    alphas = problem.params["alphas"]
+
+    def ask(message: Any) -> Any:
+        pickle.dump(message, server.stdin)
+        server.stdin.flush()
+        return pickle.load(server.stdout)
 
     def call() -> tuple[np.ndarray, np.ndarray]:
-        alphas, target = problem.params["alphas"], adelie.glm.gaussian(problem.y)
-        options = {"intercept": False, "early_exit": False, "progress_bar": False, "n_threads": get_num_threads()}
-        return alphas, adelie.grpnet(problem.X, target, lmda_path=alphas, **options).betas.toarray().T
+        return alphas, sparse.csr_array(ask(None), shape=(len(alphas), problem.X.shape[1])).toarray().T
 
+    weakref.finalize(call, server.communicate)
+    ask([array.tolist() for array in (problem.X, problem.y, alphas)])  # NumPy 1 cannot unpickle NumPy 2's arrays
     return call
 
 
@@ -101,7 +115,7 @@ _CORRELATED = "500 x 5,000, neighbours correlated 0.6, 100 alphas, eps 0.01"
 
 def _squares(name: str, model: str) -> Case:
     peers = {"scikit-learn": _fit(SKLEARN, model), "intelex": _fit(INTELEX, model)}
-    return Case(name, _PIXELS, _pixels, _fit(OURS, model), peers, _R2, 2)
+    return Case(name, _PIXELS, _pixels, _fit(OURS, model), peers, _R2, 2, lambda p: p.X.size * p.X.shape[1], "float64")
 
 
 def _single(name: str, data: str) -> Case:

@@ -84,6 +84,7 @@ def _attention(name: str, work: str, queries: int, keys: int, backward: bool, ta
         Measure("largest error", _attention_error, 2e-5),
         target,
         flops=lambda h: (10 if backward else 4) * h.q.size * h.k.shape[-2] / (2 if h.causal else 1),
+        traffic=(lambda h: h.k.nbytes + h.v.nbytes) if queries == 1 else None,
     )
 
 

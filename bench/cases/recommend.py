@@ -24,9 +24,12 @@ class Ratings(NamedTuple):
 
 @functools.lru_cache(maxsize=1)
 def ratings(scale: float) -> Ratings:
+    return synthetic(scaled(60_000, scale), scaled(20_000, scale), scaled(5_100_000, scale))
+
+
+def synthetic(m: int, n: int, draws: int) -> Ratings:
     """Users of log-normal activity rate items of popularity 1 / (rank + 30); ratings have rank 10, plus noise."""
     rng = np.random.default_rng(0)
-    m, n, draws = scaled(60_000, scale), scaled(20_000, scale), scaled(5_100_000, scale)
     activity, popularity = rng.lognormal(size=m), 1 / (np.arange(n) + 30)
     users = np.repeat(np.arange(m), rng.multinomial(draws, activity / activity.sum()))
     items = rng.permutation(n)[rng.choice(n, draws, p=popularity / popularity.sum())]
