@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from fastla._runtime.machine import KC, MR, VECTOR_BYTES
+from fastla._runtime.machine import KC, MR, NV, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
 from fastla.kernels.columns import column_sums
 from fastla.kernels.gram import Rows, add_partials, gram_workspace_size, mirror, partial_grams
-from fastla.kernels.matmul import DOTS, ROWS, TILES, multiply_batch
+from fastla.kernels.matmul import DOTS, ROWS, TILES, multiply_batch, multiply_small
 from fastla.kernels.product import workspace_size
 
 _NO_AXES = np.empty((0, 4), np.int64)
@@ -17,6 +17,7 @@ _NO_ROWS, _NO_COLUMNS = np.empty(0, np.int64), np.empty((0, 0))
 _CHUNK = 4096  # terms summed in the input's precision; such sums are added in float64
 _SPLIT_CELLS = 1 << 14  # an output this small is too little to share among threads, so the sums are split
 _PARTIAL_BYTES = 4 << 20
+_MANY, _SMALL_BYTES = 16, 12 << 10  # a batch of so many operands of this size has a routine of its own
 
 
 def multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
@@ -46,6 +47,9 @@ def multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
         first = (0,) * (c.ndim - 2)
         a, b, c = a[first], b[first], c[first]
     threads = threads_for(items * (100 + (m * n * k / (2 * VECTOR_BYTES) + (m * k + k * n + 2 * m * n) / 16) * size))
+    small = items >= _MANY and n * size < NV * VECTOR_BYTES and max(m, n) * k * size <= _SMALL_BYTES
+    if small and method != DOTS and b.strides[1] == size:
+        return launch(multiply_small, threads, a, b, c, np.ascontiguousarray(axes), items)
     scratch = np.empty((threads, workspace_size(n, k, size) if method == TILES else 0), c.dtype)
     launch(multiply_batch, threads, method, a, b, c, axes, scratch)
 

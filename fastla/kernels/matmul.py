@@ -6,14 +6,26 @@ from fastla._runtime.team import parallel, team_size
 from fastla._runtime.views import Mat, Ptr, block, mat
 from fastla.kernels.pack import ceil_div, round_up
 from fastla.kernels.product import BLOCK_VECTORS, FULL, multiply_dots, multiply_rows, multiply_tiles
-from fastla.kernels.simd import lanes, maximum, minimum
+from fastla.kernels.simd import lanes, maximum, minimum, row_pointers
+from fastla.kernels.tile import product_tile, store_tile
 
 TILES, ROWS, DOTS = range(3)
+_TALL, _LOW = 8, 4  # rows of a tile that is one vector wide: 8 sums keep the multipliers busy
 
 
 @njit(inline=True)
 def _moved(m: Mat, offset: int) -> Mat:
     return mat(m.ptr + offset, m.rows, m.cols, m.rs, m.cs)
+
+
+@njit
+def _item(a: Mat, b: Mat, c: Mat, axes: Mat, item: int) -> tuple[Mat, Mat, Mat]:
+    for axis in range(axes.rows):
+        place = item
+        if axis + 1 < axes.rows:
+            place, item = item % axes[axis, 0], item // axes[axis, 0]
+        a, b, c = _moved(a, place * axes[axis, 1]), _moved(b, place * axes[axis, 2]), _moved(c, place * axes[axis, 3])
+    return a, b, c
 
 
 @parallel
@@ -25,13 +37,7 @@ def _multiply(
     first, i, j = task // (down * across) * group, task % down * height, task // down % across * width
     a, b, c = block(a, i, 0, height, a.cols), block(b, 0, j, b.rows, width), block(c, i, j, height, width)
     for item in range(first, minimum(first + group, items)):
-        left, right, out, rest = a, b, c, item
-        for axis in range(axes.rows):
-            place = rest
-            if axis + 1 < axes.rows:
-                place, rest = rest % axes[axis, 0], rest // axes[axis, 0]
-            left, right = _moved(left, place * axes[axis, 1]), _moved(right, place * axes[axis, 2])
-            out = _moved(out, place * axes[axis, 3])
+        left, right, out = _item(a, b, c, axes, item)
         if method == TILES:
             multiply_tiles(left, right, out, False, FULL, scratch[worker])
         elif method == ROWS:
@@ -67,3 +73,42 @@ def multiply_batch(team: Ptr, method: int, a: Mat, b: Mat, c: Mat, axes: Mat, sc
     group = ceil_div(items, 16 * workers)
     tasks = ceil_div(items, group) * ceil_div(c.rows, height) * ceil_div(c.cols, width)
     _multiply(team, tasks, method, a, b, c, axes, (items, group, height, width), scratch)
+
+
+@njit
+def _multiply_run(a: Mat, b: Mat, c: Mat, count: int, strides: Ptr) -> None:
+    """`count` items that lie `strides` apart."""
+    step, sa, sb, sc = lanes(c), strides[0], strides[1], strides[2]
+    for item in range(count):
+        left, right, out = a.ptr + item * sa, b.ptr + item * sb, c.ptr + item * sc
+        for j in range(0, c.cols, step):
+            i, used = 0, c.cols - j
+            while c.rows - i > _LOW:
+                rows = row_pointers(left + i * a.rs, a.rs, None, c.rows - i, _TALL)
+                if used >= step:  # a masked load is slow when it misses the cache
+                    tile = product_tile(a.cols, rows, a.cs, right + j, b.rs, None, 1)
+                else:
+                    tile = product_tile(a.cols, rows, a.cs, right + j, b.rs, used, 1)
+                store_tile(row_pointers(out + i * c.rs, c.rs, None, c.rows - i, _TALL), j, tile, used, False)
+                i += _TALL
+            if i < c.rows:
+                few = row_pointers(left + i * a.rs, a.rs, None, c.rows - i, _LOW)
+                low = product_tile(a.cols, few, a.cs, right + j, b.rs, used, 1)
+                store_tile(row_pointers(out + i * c.rs, c.rs, None, c.rows - i, _LOW), j, low, used, False)
+
+
+@parallel
+def _multiply_small(task: int, worker: int, a: Mat, b: Mat, c: Mat, axes: Mat, items: int, group: int) -> None:
+    item, last = task * group, minimum(task * group + group, items)
+    while item < last:
+        count = minimum(last - item, axes[0, 0] - item % axes[0, 0])
+        left, right, out = _item(a, b, c, axes, item)
+        _multiply_run(left, right, out, count, axes[0] + 1)
+        item += count
+
+
+@njit
+def multiply_small(team: Ptr, a: Mat, b: Mat, c: Mat, axes: Mat, items: int) -> None:
+    """`multiply_batch` for items in L1 that are narrower than the tile. The rows of B and C are contiguous."""
+    group = ceil_div(items, 16 * team_size(team))
+    _multiply_small(team, ceil_div(items, group), a, b, c, axes, items, group)

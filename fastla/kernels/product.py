@@ -119,7 +119,8 @@ def multiply_rows(a: Mat, b: Mat, c: Mat) -> None:
 def multiply_dots(a: Mat, b: Mat, c: Mat) -> None:
     """C = A B for few columns of B, where the rows of A and the columns of B are contiguous."""
     step, depth = lanes(c), a.cols
-    whole = depth - depth % (2 * step)
+    whole, line = depth - depth % (2 * step), LINE_BYTES * step // VECTOR_BYTES
+    ahead = 12 * a.rs if depth < 16 * line else 16 * line
     for i in range(0, c.rows, 4):
         count = minimum(4, c.rows - i)
         r0, r1, r2, r3 = row_pointers(a[i], a.rs, None, count, 4)
@@ -135,6 +136,9 @@ def multiply_dots(a: Mat, b: Mat, c: Mat) -> None:
                 continue
             w0 = w1 = w2 = w3 = splat(c, 0, 2)
             for k in range(0, whole, 2 * step):
+                for row in r0, r1, r2, r3:
+                    for offset in range(0, 2 * step, line):
+                        prefetch(row + (k + offset + ahead))
                 x = load(column + k, 2)
                 w0, w1 = fma(load(r0 + k, 2), x, w0), fma(load(r1 + k, 2), x, w1)
                 w2, w3 = fma(load(r2 + k, 2), x, w2), fma(load(r3 + k, 2), x, w3)

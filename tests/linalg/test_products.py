@@ -39,6 +39,17 @@ def test_both_sides_of_every_block_size(rng, dtype, orders):
         assert_product(out, a, b)
 
 
+@pytest.mark.parametrize("batches", [((15,), (15,)), ((16,), (16,)), ((3, 7), (3, 1)), ((40, 1), (40, 5))])
+def test_batches_of_small_matrices(rng, dtype, batches):
+    lanes = VECTOR_BYTES // np.dtype(dtype).itemsize
+    for m in (1, 4, 5, 8, 9, 12, 13):
+        for n in around(2, lanes, NV * lanes):
+            for k, turned in (1, False), (6, True), (17, False):
+                a, b = (rng.normal(size=(*x, *s)).astype(dtype) for x, s in zip(batches, [(m, k), (k, n)], strict=True))
+                a = a.mT.copy().mT if turned else a
+                assert_product(matmul(a, b, out=np.full_like(a @ b, np.nan)), a, b)
+
+
 @given(
     mutually_broadcastable_shapes(signature=np.matmul.signature, min_side=0, max_side=9, max_dims=3),
     st.lists(st.sampled_from(list(LAYOUTS)), min_size=2, max_size=2),
