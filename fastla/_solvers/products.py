@@ -8,16 +8,18 @@ from fastla._runtime.machine import KC, MR, NV, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
 from fastla.kernels.columns import column_sums
 from fastla.kernels.gram import Rows, add_partials, gram_workspace_size, mirror, partial_grams
-from fastla.kernels.matmul import DOTS, ROWS, TILES, multiply_batch, multiply_small
+from fastla.kernels.matmul import DOTS, ROWS, SMALL, TILES, multiply_batch, multiply_small
 from fastla.kernels.product import workspace_size
 
-_NO_AXES = np.empty((0, 4), np.int64)
+_ONE_ITEM = np.array([[1, 0, 0, 0]], np.int64)
 _NONE = np.empty(0)
 _NO_ROWS, _NO_COLUMNS = np.empty(0, np.int64), np.empty((0, 0))
 _CHUNK = 4096  # terms summed in the input's precision; such sums are added in float64
 _SPLIT_CELLS = 1 << 14  # an output this small is too little to share among threads, so the sums are split
 _PARTIAL_BYTES = 4 << 20
-_MANY, _SMALL_BYTES = 16, 12 << 10  # a batch of so many operands of this size has a routine of its own
+_SMALL_BYTES = 12 << 10  # a narrow B of this size has a routine of its own,
+_MANY, _TALL = 16, 2048  # for a batch of this many items or an A of this many rows
+_STREAMS = 32  # columns of a tall A that the prefetcher follows at once
 
 
 def multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
@@ -31,7 +33,7 @@ def multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
         return _multiply_in_chunks(a, b, c)
     size = c.itemsize
     method, turn = _choose(a, b, c, m, n, k, size)
-    if turn and method == ROWS and c.strides[-2] != size and m > 1:
+    if turn and method != DOTS and c.strides[-2] != size and m > 1:
         narrow = np.empty(c.mT.shape, c.dtype).mT
         multiply(a, b, narrow)
         return np.copyto(c, narrow)
@@ -39,16 +41,17 @@ def multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
         a, b, c, m, n = b.mT, a.mT, c.mT, n, m
     if method == DOTS and b.strides[-2] != size and k > 1:
         b = np.ascontiguousarray(b.mT).mT
-    axes, items = _NO_AXES, 1
+    axes, items = _ONE_ITEM, 1
     if c.ndim > 2:
         items = c.size // (m * n)
         steps = [[step // size for step in x.strides[:-2]] for x in (a, b, c)]
         axes = np.array([c.shape[:-2], *steps]).T[::-1]
         first = (0,) * (c.ndim - 2)
         a, b, c = a[first], b[first], c[first]
-    threads = threads_for(items * (100 + (m * n * k / (2 * VECTOR_BYTES) + (m * k + k * n + 2 * m * n) / 16) * size))
-    small = items >= _MANY and n * size < NV * VECTOR_BYTES and max(m, n) * k * size <= _SMALL_BYTES
-    if small and method != DOTS and b.strides[1] == size:
+    vectors = n * size / VECTOR_BYTES if method == DOTS else math.ceil(n * size / VECTOR_BYTES)
+    threads = threads_for(items * (100 + m * k * vectors / 2 + (m * k + k * n + 2 * m * n) * size / 16))
+    if method == SMALL:
+        b = b if b.strides[1] == size else np.ascontiguousarray(b)
         return launch(multiply_small, threads, a, b, c, np.ascontiguousarray(axes), items)
     scratch = np.empty((threads, workspace_size(n, k, size) if method == TILES else 0), c.dtype)
     launch(multiply_batch, threads, method, a, b, c, axes, scratch)
@@ -63,10 +66,17 @@ def _choose(a: np.ndarray, b: np.ndarray, c: np.ndarray, m: int, n: int, k: int,
     if m <= few and b_down == size and (a_along == size or c.ndim == 2):
         return DOTS, True
     by_rows, by_columns = c_along == size or n == 1, c_down == size or m == 1
+    narrow = n * size <= (NV - 1) * VECTOR_BYTES and by_rows
+    if narrow and n * k * size <= _SMALL_BYTES and (a_along == size or k <= _STREAMS or m * k * size <= _SMALL_BYTES):
+        many = c.size >= _MANY * m * n and b_along == size
+        if many or (c.ndim == 2 and m >= _TALL and n > 1):
+            return SMALL, False
     if m <= 2 * MR and m <= n and b_along == size and by_rows:
         return ROWS, False
     if n <= 2 * MR and a_down == size and (by_columns or (k > 8 * n and m > 8 * n)):
         return ROWS, True
+    if n * size <= NV * VECTOR_BYTES and a_down == size and k > 8 * n and m > 8 * n:
+        return TILES, True
     return TILES, not by_rows or (by_columns and m > n)
 
 

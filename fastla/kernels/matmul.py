@@ -9,7 +9,7 @@ from fastla.kernels.product import BLOCK_VECTORS, FULL, multiply_dots, multiply_
 from fastla.kernels.simd import lanes, maximum, minimum, row_pointers
 from fastla.kernels.tile import product_tile, store_tile
 
-TILES, ROWS, DOTS = range(3)
+TILES, ROWS, DOTS, SMALL = range(4)
 _TALL, _LOW = 8, 4  # rows of a tile that is one vector wide: 8 sums keep the multipliers busy
 
 
@@ -79,27 +79,31 @@ def multiply_batch(team: Ptr, method: int, a: Mat, b: Mat, c: Mat, axes: Mat, sc
 def _multiply_run(a: Mat, b: Mat, c: Mat, count: int, strides: Ptr) -> None:
     """`count` items that lie `strides` apart."""
     step, sa, sb, sc = lanes(c), strides[0], strides[1], strides[2]
+    whole, rest = c.cols - c.cols % step, c.cols % step
     for item in range(count):
         left, right, out = a.ptr + item * sa, b.ptr + item * sb, c.ptr + item * sc
-        for j in range(0, c.cols, step):
-            i, used = 0, c.cols - j
-            while c.rows - i > _LOW:
-                rows = row_pointers(left + i * a.rs, a.rs, None, c.rows - i, _TALL)
-                if used >= step:  # a masked load is slow when it misses the cache
-                    tile = product_tile(a.cols, rows, a.cs, right + j, b.rs, None, 1)
-                else:
-                    tile = product_tile(a.cols, rows, a.cs, right + j, b.rs, used, 1)
-                store_tile(row_pointers(out + i * c.rs, c.rs, None, c.rows - i, _TALL), j, tile, used, False)
-                i += _TALL
-            if i < c.rows:
-                few = row_pointers(left + i * a.rs, a.rs, None, c.rows - i, _LOW)
-                low = product_tile(a.cols, few, a.cs, right + j, b.rs, used, 1)
-                store_tile(row_pointers(out + i * c.rs, c.rs, None, c.rows - i, _LOW), j, low, used, False)
+        i = 0
+        while c.rows - i > _LOW:
+            rows = row_pointers(left + i * a.rs, a.rs, None, c.rows - i, _TALL)
+            targets = row_pointers(out + i * c.rs, c.rs, None, c.rows - i, _TALL)
+            if rest:  # a whole store is quicker, and what it spills on later rows is overwritten
+                used = step if c.rs == c.cols and (c.rows - i - _TALL) * c.cols >= step else rest
+                store_tile(targets, whole, product_tile(a.cols, rows, a.cs, right + whole, b.rs, rest, 1), used, False)
+            for j in range(0, whole, step):  # apart, since a masked load is slow when it misses the cache
+                store_tile(targets, j, product_tile(a.cols, rows, a.cs, right + j, b.rs, None, 1), None, False)
+            i += _TALL
+        for j in range(0, c.cols if i < c.rows else 0, step):
+            few = row_pointers(left + i * a.rs, a.rs, None, c.rows - i, _LOW)
+            low = product_tile(a.cols, few, a.cs, right + j, b.rs, c.cols - j, 1)
+            store_tile(row_pointers(out + i * c.rs, c.rs, None, c.rows - i, _LOW), j, low, c.cols - j, False)
 
 
 @parallel
-def _multiply_small(task: int, worker: int, a: Mat, b: Mat, c: Mat, axes: Mat, items: int, group: int) -> None:
-    item, last = task * group, minimum(task * group + group, items)
+def _multiply_small(task: int, worker: int, a: Mat, b: Mat, c: Mat, axes: Mat, cut: tuple[int, ...]) -> None:
+    items, group, height = cut
+    down = ceil_div(c.rows, height)
+    item, i = task // down * group, task % down * height
+    a, c, last = block(a, i, 0, height, a.cols), block(c, i, 0, height, c.cols), minimum(item + group, items)
     while item < last:
         count = minimum(last - item, axes[0, 0] - item % axes[0, 0])
         left, right, out = _item(a, b, c, axes, item)
@@ -109,6 +113,7 @@ def _multiply_small(task: int, worker: int, a: Mat, b: Mat, c: Mat, axes: Mat, i
 
 @njit
 def multiply_small(team: Ptr, a: Mat, b: Mat, c: Mat, axes: Mat, items: int) -> None:
-    """`multiply_batch` for items in L1 that are narrower than the tile. The rows of B and C are contiguous."""
+    """`multiply_batch` where B stays in L1 and is narrower than the tile. B, C and `axes` have contiguous rows."""
     group = ceil_div(items, 16 * team_size(team))
-    _multiply_small(team, ceil_div(items, group), a, b, c, axes, items, group)
+    height = round_up(ceil_div(c.rows, ceil_div(2 * team_size(team), items)), _TALL)
+    _multiply_small(team, ceil_div(items, group) * ceil_div(c.rows, height), a, b, c, axes, (items, group, height))

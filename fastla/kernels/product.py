@@ -45,7 +45,7 @@ def multiply_strip(a: Mat, b: Ptr, ldb: int, panel: int, c: Mat, first: int, add
     b += j // (NV * step) * panel
     fetched = 0 if a.cs == 1 and c.cols > 2 * NV * step else a.cols
     burst = 2 * line if a.cols * NV * step <= 2 * line * c.cols else 4 * line
-    while j + NV * step <= c.cols:
+    while j + (NV * step if panel == NV * step else NV * step - step + 1) <= c.cols:  # packed panels are whole
         for r in range(MR):
             for offset in range(0, NV * step, line):
                 prefetch(c[r] + (j + offset + line - 1))
@@ -54,7 +54,7 @@ def multiply_strip(a: Mat, b: Ptr, ldb: int, panel: int, c: Mat, first: int, add
                 for offset in range(0, burst, line):
                     prefetch(ahead + (r * a.rs + fetched + offset))
             fetched += burst
-        store_tile(out, j, product_tile(a.cols, left, a.cs, b, ldb, None, NV), None, add)
+        store_tile(out, j, product_tile(a.cols, left, a.cs, b, ldb, None, NV), c.cols - j, add)
         j += NV * step
         b += panel
     while j < c.cols:

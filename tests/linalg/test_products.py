@@ -50,6 +50,19 @@ def test_batches_of_small_matrices(rng, dtype, batches):
                 assert_product(matmul(a, b, out=np.full_like(a @ b, np.nan)), a, b)
 
 
+@pytest.mark.parametrize("orders", ["CC", "FC", "CF"])
+@pytest.mark.parametrize("m", [2047, 2048, 2053])
+def test_tall_times_narrow(rng, dtype, orders, m):
+    lanes = VECTOR_BYTES // np.dtype(dtype).itemsize
+    for n in around(2, lanes, (NV - 1) * lanes, NV * lanes):
+        for k in (5, 32, 33, 8 * n + 1):
+            a, b = (rng.normal(size=s).astype(dtype, order=o) for s, o in zip([(m, k), (k, n)], orders, strict=True))
+            wider = np.full((m, n + 1), np.nan, dtype)
+            assert_array_equal(matmul(a, b, out=wider[:, :n]), matmul(a, b, out=np.full((m, n), np.nan, dtype)))
+            assert_product(wider[:, :n], a, b)
+            assert np.isnan(wider[:, n]).all()
+
+
 @given(
     mutually_broadcastable_shapes(signature=np.matmul.signature, min_side=0, max_side=9, max_dims=3),
     st.lists(st.sampled_from(list(LAYOUTS)), min_size=2, max_size=2),
