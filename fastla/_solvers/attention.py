@@ -52,7 +52,7 @@ def attention_forward(p: Problem, items: int, repeatable: bool) -> tuple[np.ndar
     If `repeatable`, the scores are rounded exactly as `attention_weights` and `attention_gradients` will round them.
     """
     rows, size, ld = p.group * len(p.q), p.q.itemsize, _width(p)
-    contiguous = p.k.strides[1] == size == p.v.strides[1]
+    contiguous = size in p.k.strides and size in p.v.strides
     if rows <= NV * VECTOR_BYTES // (2 * size) and contiguous and not repeatable:
         keys = min(len(p.k), len(p.q) + p.high) - max(p.low, 0)
         kernel, height, splits, space = decode, rows, max(1, -(-keys // SHARE)), decode_workspace_size(rows, ld)

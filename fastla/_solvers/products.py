@@ -1,5 +1,6 @@
 """Plans for matrix products and Gram matrices of checked float32 or float64 arrays."""
 
+import functools
 import math
 
 import numpy as np
@@ -11,7 +12,9 @@ from fastla.kernels.gram import Rows, add_partials, gram_workspace_size, mirror,
 from fastla.kernels.matmul import DOTS, ROWS, SMALL, TILES, multiply_batch, multiply_small
 from fastla.kernels.product import workspace_size
 
-_ONE_ITEM = np.array([[1, 0, 0, 0]], np.int64)
+Shape = tuple[int, ...]
+
+_CHUNKS, _TURNED = -1, -2  # methods beside the kernels': the sums in pieces, and by way of a transposed copy of C
 _NONE = np.empty(0)
 _NO_ROWS, _NO_COLUMNS = np.empty(0, np.int64), np.empty((0, 0))
 _CHUNK = 4096  # terms summed in the input's precision; such sums are added in float64
@@ -27,49 +30,58 @@ def multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
 
     `c` shares no memory with the others, and is contiguous along one of its last two axes.
     """
-    m, n = c.shape[-2:]
-    k = a.shape[-1]
-    if c.ndim == 2 and k > 2 * _CHUNK and m * n <= _SPLIT_CELLS:
+    method, turn, cycles, space, axes = _plan(c.shape, a.shape[-1], a.strides, b.strides, c.strides, c.itemsize)
+    if method == _CHUNKS:
         return _multiply_in_chunks(a, b, c)
-    size = c.itemsize
-    method, turn = _choose(a, b, c, m, n, k, size)
-    if turn and method != DOTS and c.strides[-2] != size and m > 1:
+    if method == _TURNED:
         narrow = np.empty(c.mT.shape, c.dtype).mT
         multiply(a, b, narrow)
         return np.copyto(c, narrow)
     if turn:
-        a, b, c, m, n = b.mT, a.mT, c.mT, n, m
-    if method == DOTS and b.strides[-2] != size and k > 1:
-        b = np.ascontiguousarray(b.mT).mT
-    axes, items = _ONE_ITEM, 1
+        a, b, c = b.mT, a.mT, c.mT
     if c.ndim > 2:
-        items = c.size // (m * n)
-        steps = [[step // size for step in x.strides[:-2]] for x in (a, b, c)]
-        axes = np.array([c.shape[:-2], *steps]).T[::-1]
         first = (0,) * (c.ndim - 2)
         a, b, c = a[first], b[first], c[first]
-    vectors = n * size / VECTOR_BYTES if method == DOTS else math.ceil(n * size / VECTOR_BYTES)
-    threads = threads_for(items * (100 + m * k * vectors / 2 + (m * k + k * n + 2 * m * n) * size / 16))
+    elif method == DOTS:
+        b = np.asfortranarray(b)
+    elif method == SMALL:
+        b = np.ascontiguousarray(b)
+    threads = threads_for(cycles)
     if method == SMALL:
-        b = b if b.strides[1] == size else np.ascontiguousarray(b)
-        return launch(multiply_small, threads, a, b, c, np.ascontiguousarray(axes), items)
-    scratch = np.empty((threads, workspace_size(n, k, size) if method == TILES else 0), c.dtype)
-    launch(multiply_batch, threads, method, a, b, c, axes, scratch)
+        return launch(multiply_small, threads, a, b, c, axes)
+    launch(multiply_batch, threads, method, a, b, c, axes, np.empty((threads, space), c.dtype))
 
 
-def _choose(a: np.ndarray, b: np.ndarray, c: np.ndarray, m: int, n: int, k: int, size: int) -> tuple[int, bool]:
-    """The routine for these shapes and layouts, and whether it computes the transposed product."""
-    (a_down, a_along), (b_down, b_along), (c_down, c_along) = a.strides[-2:], b.strides[-2:], c.strides[-2:]
-    few = 1 if k < 64 or c.ndim > 2 else min(k // 16, VECTOR_BYTES // size, 8)
-    if n <= few and n <= m and a_along == size and (b_down == size or c.ndim == 2):
+@functools.lru_cache(maxsize=256)
+def _plan(shape: Shape, k: int, a: Shape, b: Shape, c: Shape, size: int) -> tuple[int, bool, float, int, np.ndarray]:
+    """From the shape of C, the depth and the strides: what `_choose` says, the cycles, the scratch and the batch."""
+    *batch, m, n = shape
+    method, turn = _choose(batch, m, n, k, a, b, c, size)
+    if not batch and k > 2 * _CHUNK and m * n <= _SPLIT_CELLS:
+        method = _CHUNKS
+    elif turn and method != DOTS and c[-2] != size and m > 1:
+        method = _TURNED
+    if turn:
+        a, b, m, n = b, a, n, m
+    axes = [[length, a[i] // size, b[i] // size, c[i] // size] for i, length in enumerate(batch)] or [[1, 0, 0, 0]]
+    vectors = n * size / VECTOR_BYTES if method == DOTS else math.ceil(n * size / VECTOR_BYTES)
+    cycles = math.prod(batch) * (100 + m * k * vectors / 2 + (m * k + k * n + 2 * m * n) * size / 16)
+    return method, turn, cycles, workspace_size(n, k, size) if method == TILES else 0, np.array(axes[::-1], np.int64)
+
+
+def _choose(batch: list[int], m: int, n: int, k: int, a: Shape, b: Shape, c: Shape, size: int) -> tuple[int, bool]:
+    """The routine for these shapes and strides, and whether it computes the transposed product."""
+    (a_down, a_along), (b_down, b_along), (c_down, c_along) = a[-2:], b[-2:], c[-2:]
+    few = 1 if k < 64 or batch else min(k // 16, VECTOR_BYTES // size, 8)
+    if n <= few and n <= m and a_along == size and (b_down == size or not batch):
         return DOTS, False
-    if m <= few and b_down == size and (a_along == size or c.ndim == 2):
+    if m <= few and b_down == size and (a_along == size or not batch):
         return DOTS, True
     by_rows, by_columns = c_along == size or n == 1, c_down == size or m == 1
     narrow = n * size <= (NV - 1) * VECTOR_BYTES and by_rows
     if narrow and n * k * size <= _SMALL_BYTES and (a_along == size or k <= _STREAMS or m * k * size <= _SMALL_BYTES):
-        many = c.size >= _MANY * m * n and b_along == size
-        if many or (c.ndim == 2 and m >= _TALL and n > 1):
+        many = math.prod(batch) >= _MANY and b_along == size
+        if many or (not batch and m >= _TALL and n > 1):
             return SMALL, False
     if m <= 2 * MR and m <= n and b_along == size and by_rows:
         return ROWS, False

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastla._runtime.machine import MR
+from fastla._runtime.machine import BLOCK_BYTES, MR
 from fastla._runtime.team import launch, threads_for
 from fastla.kernels import top_k as kernel
 from fastla.kernels.screen import PANEL, SLACK, Coarse, round_rows, screen
@@ -54,6 +54,8 @@ def search(
     if exclude is None:
         none = np.zeros(m, np.int64)
         exclude = Exclusions(none, none, _NOTHING)
+    if m > _FEW and corpus.nbytes <= _SLAB_BYTES:  # each row is read many times
+        corpus = np.ascontiguousarray(corpus)
     batch = max(16 * PANEL, min(_BATCH, _BATCH_BYTES // (8 * corpus.shape[1] + 16 * kept)))
     if 0 < m <= batch and kept == k:
         return _search(queries, corpus, k, metric, exclude)
@@ -98,14 +100,15 @@ def _search(
     few = m <= _FEW or singly < _SMALL
     threads = threads_for((singly if few else n * (m + 64) * (d + 8) / 32) + m * k * 600)
     # Each part fills heaps of its own, so there are only as many as the threads need.
-    tasks = m if few else -(-m // PANEL)
+    group = PANEL if not few else m if corpus.nbytes > BLOCK_BYTES else 1
+    tasks = -(-m // group)
     parts = 1 if tasks >= 8 * threads else max(1, min(threads // math.gcd(threads, tasks), n // (8 * k)))
     scores, indices = _heaps(parts * m, k)
     work, failed = np.zeros((threads, len(zeros) + 16)), np.zeros(1, np.int64)
     s = Search(metric, *_widened(queries, metric, zeros), *exclude, scores, indices, zeros, work, failed)
     if few:
         eps = 2.0**-23 if corpus.itemsize == 4 else 2.0**-51
-        launch(kernel.scan, threads, s, corpus, parts, np.empty(work.shape, corpus.dtype), eps)
+        launch(kernel.scan, threads, s, corpus, parts, group, np.empty(work.shape, corpus.dtype), eps)
     else:
         _screen(s, queries, corpus, parts, threads)
     if failed[0]:

@@ -18,6 +18,14 @@ def _moved(m: Mat, offset: int) -> Mat:
     return mat(m.ptr + offset, m.rows, m.cols, m.rs, m.cs)
 
 
+@njit(inline=True)
+def _count(axes: Mat) -> int:
+    items = 1
+    for axis in range(axes.rows):
+        items *= axes[axis, 0]
+    return items
+
+
 @njit
 def _item(a: Mat, b: Mat, c: Mat, axes: Mat, item: int) -> tuple[Mat, Mat, Mat]:
     for axis in range(axes.rows):
@@ -52,10 +60,7 @@ def multiply_batch(team: Ptr, method: int, a: Mat, b: Mat, c: Mat, axes: Mat, sc
 
     Each row of `axes` is a batch axis: its length, then the strides of A, B and C along it.
     """
-    items = 1
-    for axis in range(axes.rows):
-        items *= axes[axis, 0]
-    workers, height, width = team_size(team), c.rows, c.cols
+    items, workers, height, width = _count(axes), team_size(team), c.rows, c.cols
     if workers > 1 and items < 8 * workers:
         if method == TILES:
             # Each task packs its own B, so cut columns first, and rows only into pieces that repay the packing.
@@ -112,8 +117,9 @@ def _multiply_small(task: int, worker: int, a: Mat, b: Mat, c: Mat, axes: Mat, c
 
 
 @njit
-def multiply_small(team: Ptr, a: Mat, b: Mat, c: Mat, axes: Mat, items: int) -> None:
+def multiply_small(team: Ptr, a: Mat, b: Mat, c: Mat, axes: Mat) -> None:
     """`multiply_batch` where B stays in L1 and is narrower than the tile. B, C and `axes` have contiguous rows."""
+    items = _count(axes)
     group = ceil_div(items, 16 * team_size(team))
     height = round_up(ceil_div(c.rows, ceil_div(2 * team_size(team), items)), _TALL)
     _multiply_small(team, ceil_div(items, group) * ceil_div(c.rows, height), a, b, c, axes, (items, group, height))

@@ -42,6 +42,7 @@ DOT, COSINE, EUCLIDEAN = range(3)
 PAD = 2 * VECTOR_BYTES // 8  # float64 rows are padded with zeros to a multiple of this
 ROWS = 64  # in a task that works row by row
 _BLOCK = 256  # rows whose estimates are made at once for a single query
+_SHARED = (24 << 10) // VECTOR_BYTES  # vectors of rows that stay in L1 for several queries
 _BLOCK_BYTES, _SUMS_BYTES = 8 * _BLOCK, VECTOR_BYTES * VECTOR_BYTES // 4
 
 
@@ -206,36 +207,51 @@ def _estimate(rows: Mat, q: Ptr, shift: float, dots: Ptr, squares: Ptr) -> None:
         store(squares + i, register_sums(second))
 
 
-@parallel
-def _scan(task: int, worker: int, s: Search, corpus: Mat, parts: int, narrow: Mat, eps: float) -> None:
-    part, query, q = task // s.queries.rows, task % s.queries.rows, narrow[worker]
+@njit
+def _scan_block(
+    s: Search, query: int, heap: int, corpus: Mat, top: int, rows: Mat, q: Ptr, eps: float, row: Ptr
+) -> None:
+    """Offer to one heap those of `rows`, which start at `top`, that might enter it."""
     dots, squares, step = stack(corpus, _BLOCK_BYTES), stack(corpus, _BLOCK_BYTES), lanes(corpus)
-    length, euclidean = s.lengths[query], s.metric == EUCLIDEAN
-    scale = 1 / length if s.metric == DOT and length > 1e-300 else 1.0
+    length, euclidean, worst = s.lengths[query], s.metric == EUCLIDEAN, s.scores[heap, 0]
+    error, scale = (corpus.cols + 8) * eps, 1 / length if s.metric == DOT and length > 1e-300 else 1.0
     for d in range(0, corpus.cols, PAD):
         store(q + d, load(s.queries[query] + d, 2) * scale)
-    error, worst, last = (corpus.cols + 8) * eps, -np.inf, (part + 1) * corpus.rows // parts
-    for top in range(part * corpus.rows // parts, last, _BLOCK):
-        rows = block(corpus, top, 0, minimum(_BLOCK, last - top), corpus.cols)
-        _estimate(rows, q, 1.0 * euclidean, dots, squares)
-        for i in range(0, rows.rows, step):
-            size = sqrt(load(squares + i, 1))
-            if euclidean:
-                best = eps * length - size * (1 - error)
-            else:
-                best = fma(size, error, load(dots + i, 1)) / (size if s.metric == COSINE else splat(q, 1, 1))
-            best = where((size > 1e-15) & (size < np.inf), best, np.inf)  # elsewhere the estimate says nothing
-            lane = first_lane(best >= worst * scale)
-            while lane < minimum(step, rows.rows - i):
-                worst = offer(s, query, task, corpus, top + i + lane, s.work[worker])
-                worst = where(worst == 0 and length == 0 and not euclidean, np.inf, worst)  # all scores are 0
-                lane = first_lane((best >= worst * scale) & (iota(best) > lane))
+    _estimate(rows, q, 1.0 * euclidean, dots, squares)
+    for i in range(0, rows.rows, step):
+        size = sqrt(load(squares + i, 1))
+        if euclidean:
+            best = eps * length - size * (1 - error)
+        else:
+            best = fma(size, error, load(dots + i, 1)) / (size if s.metric == COSINE else splat(q, 1, 1))
+        best = where((size > 1e-15) & (size < np.inf), best, np.inf)  # elsewhere the estimate says nothing
+        lane = -1
+        while True:
+            worst = where(worst == 0 and length == 0 and not euclidean, np.inf, worst)  # all scores are 0
+            lane = first_lane((best >= worst * scale) & (iota(best) > lane))
+            if lane >= minimum(step, rows.rows - i):
+                break
+            worst = offer(s, query, heap, corpus, top + i + lane, row)
+
+
+@parallel
+def _scan(task: int, worker: int, s: Search, corpus: Mat, parts: int, group: int, narrow: Mat, eps: float) -> None:
+    part, first, count = task % parts, task // parts * group, s.queries.rows
+    height = minimum(_BLOCK, ceil_div(_SHARED, corpus.cols) * lanes(corpus)) if corpus.cs == 1 and group > 1 else _BLOCK
+    last = (part + 1) * corpus.rows // parts
+    for top in range(part * corpus.rows // parts, last, height):
+        rows = block(corpus, top, 0, minimum(height, last - top), corpus.cols)
+        for query in range(first, minimum(first + group, count)):
+            _scan_block(s, query, part * count + query, corpus, top, rows, narrow[worker], eps, s.work[worker])
 
 
 @njit
-def scan(team: Ptr, s: Search, corpus: Mat, parts: int, narrow: Mat, eps: float) -> None:
-    """Search for a few queries, each on its own. `narrow` has a padded row a worker, in a dtype of precision `eps`."""
-    _scan(team, parts * s.queries.rows, s, corpus, parts, narrow, eps)
+def scan(team: Ptr, s: Search, corpus: Mat, parts: int, group: int, narrow: Mat, eps: float) -> None:
+    """Search for a few queries, a `group` of which take turns at each block of rows while it is in cache.
+
+    `narrow` has a padded row a worker, in a dtype of precision `eps`.
+    """
+    _scan(team, parts * ceil_div(s.queries.rows, group), s, corpus, parts, group, narrow, eps)
 
 
 @parallel

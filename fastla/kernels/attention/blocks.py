@@ -16,6 +16,7 @@ from fastla.kernels.simd import (
     Vec,
     any_lane,
     fma,
+    gather,
     iota,
     lanes,
     load,
@@ -118,14 +119,14 @@ def load_queries(p: Problem, t: int, count: int, rows: Ptr, ld: int, panel: Ptr)
 
 
 @njit
-def add_nonzero_terms(a: Mat, b: Ptr, ldb: int, c: Mat) -> None:
+def add_nonzero_terms(a: Mat, b: Mat, c: Mat) -> None:
     """C += A B without the terms that have a zero factor, so that a hidden NaN or infinity has no effect."""
     for i in range(c.rows):
         for j in range(0, c.cols, lanes(c)):
             total = splat(c, 0, 1)
             for k in range(a.cols):
                 if a[i, k] != 0:
-                    x = load_first(b + (k * ldb + j), c.cols - j, 1)
+                    x = gather(b[k] + j * b.cs, b.cs, c.cols - j, 1)
                     total = where(x == 0, total, fma(x, a[i, k], total))
             store_first(c[i] + j, load_first(c[i] + j, c.cols - j, 1) + total, c.cols - j)
 
@@ -158,7 +159,7 @@ def accumulate(a: Mat, b: Ptr, ldb: int, c: Mat, masked: bool) -> None:
             for r in range(out.rows):
                 total += load(aside + r * nr, NV)
             if masked and any_lane((total != total) & (iota(total) < out.cols)):
-                add_nonzero_terms(left, b + j, ldb, out)
+                add_nonzero_terms(left, mat(b + j, a.cols, nr, ldb, 1), out)
                 continue
             for r in range(out.rows):
                 store_first(out[r], load_first(out[r], out.cols, NV) + load(aside + r * nr, NV), out.cols)

@@ -51,6 +51,14 @@ def _soften_row(s: Ptr, bias: Ptr, masked: bool, n: int, reach: tuple[int, int],
     stats[0], stats[1] = peak, reduce_sum(totals)
 
 
+@njit
+def _multiply(a: Mat, b: Mat, c: Mat) -> None:
+    if b.rs == 1:
+        multiply_dots(b.T, a.T, c.T)
+    else:
+        multiply_rows(a, b, c)
+
+
 @parallel
 def _decode(task: int, worker: int, whole: Problem, cut: tuple[int, ...], out: Mat, stats: Mat, scratch: Mat) -> None:
     first_task, items, rows, splits, ld = cut
@@ -67,25 +75,25 @@ def _decode(task: int, worker: int, whole: Problem, cut: tuple[int, ...], out: M
         copy_row(p.q[r // p.group] + r % p.group * p.q_head, p.q.cs, p.q.cols, p.factor, queries + r * ld)
     n = n if state & VISIBLE else 0
     weights, values = mat(s, rows, n, _LD, 1), block(p.v, start, 0, n, width)
-    multiply_dots(block(p.k, start, 0, n, p.k.cols), mat(queries, p.q.cols, rows, 1, ld), weights.T)
+    _multiply(mat(queries, rows, p.q.cols, ld, 1), block(p.k, start, 0, n, p.k.cols).T, weights)
     for r in range(rows):
         first, last = band(p, r, 1, start, start + n)
         row = result_row(p, split * items + item, r)
         _soften_row(weights[r], bias + r * _LD, masked, n, (first - start, last - start), p.lowest, stats[row])
-    multiply_rows(weights, values, sums)
+    _multiply(weights, values, sums)
     for r in range(rows):
         row, spoilt = result_row(p, split * items + item, r), n == 0
         for d in range(width):
             spoilt |= sums[r, d] != sums[r, d]
         if spoilt:
             clear_row(sums[r], width)
-            add_nonzero_terms(block(weights, r, 0, 1, n), values.ptr, values.rs, block(sums, r, 0, 1, width))
+            add_nonzero_terms(block(weights, r, 0, 1, n), values, block(sums, r, 0, 1, width))
         add_row(sums[r], width, 1 / stats[row, 1] if stats[row, 1] != 0 else 0.0, False, out[row])
 
 
 @njit
 def decode(team: Ptr, tasks: int, p: Problem, cut: tuple[int, ...], out: Mat, stats: Mat, scratch: Mat) -> None:
-    """Like `attend`, with all the rows of an item and `SHARE` keys in a task. Keys and values have contiguous rows."""
+    """Like `attend`, with all the rows of an item and `SHARE` keys in a task. Keys and values have a stride of 1."""
     _decode(team, tasks, p, cut, out, stats, scratch)
 
 
