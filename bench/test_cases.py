@@ -22,6 +22,7 @@ def reference_scores(case, inputs):
             continue
 
 
+@pytest.mark.filterwarnings("ignore:divide by zero encountered in log:RuntimeWarning:sklearn")
 @pytest.mark.parametrize(("name", "entrant"), [(name, e) for name in CASES for e in ("fastla", *CASES[name].peers)])
 def test_case(benchmark, name, entrant):
     case, inputs = CASES[name], inputs_of(name)
