@@ -116,7 +116,8 @@ def svm_boundary(
     ax, colours = _axes(ax), ListedColormap(_colours(len(classes)))
     ax.pcolormesh(xs, ys, regions, cmap=colours, vmin=-0.5, vmax=len(classes) - 0.5, alpha=0.15, rasterized=True)
     entries = _scatter(ax, points, (classes, np.searchsorted(classes, shown)))
-    entries.append((ax.scatter(*supports.T, s=60, facecolors="none", edgecolors="k", linewidths=0.6), "support vector"))
+    rings = ax.scatter(supports[:, 0], supports[:, 1], s=60, facecolors="none", edgecolors="k", linewidths=0.6)
+    entries.append((rings, "support vector"))
     if len(classes) == 2:
         values = model.decision_function(grid).reshape(regions.shape)
         lines = [("boundary", [0], "solid"), ("margin", [-1, 1], "dashed")]
@@ -210,7 +211,7 @@ def attention_weights(
     require_finite(values, "weights")
     if values.min() < 0:
         raise ValueError(f"weights must not be negative; got {values.min()}.")
-    sides = zip((queries, keys), values.shape, ("queries", "keys"), strict=True)
+    sides: Any = zip((queries, keys), values.shape, ("queries", "keys"), strict=True)
     tokens = [None if given is None else _vector(given, count, name) for given, count, name in sides]
     ax = _axes(ax)
     ax.figure.colorbar(ax.imshow(values, vmin=0, vmax=values.max() or 1, aspect="auto"), ax=ax, label="weight")
@@ -269,7 +270,7 @@ def _scatter(ax: Axes, points: np.ndarray, groups: tuple[np.ndarray, np.ndarray]
         return []
     classes, codes = groups
     if len(classes) > _MOST_CLASSES:
-        ax.figure.colorbar(ax.scatter(*points.T, c=classes[codes], **style), ax=ax)
+        ax.figure.colorbar(ax.scatter(points[:, 0], points[:, 1], c=classes[codes], **style), ax=ax)
         return []
     colours = _colours(len(classes))
     return [(ax.scatter(*points[codes == i].T, color=colours[i], **style), label) for i, label in enumerate(classes)]
