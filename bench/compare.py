@@ -54,11 +54,14 @@ def checkout(commit: str) -> Path:
 
 
 @contextlib.contextmanager
-def worker(folder: Path, scale: float) -> Iterator[Ask]:
-    """Today's benchmarks on the package in `folder`."""
+def worker(folder: Path, scale: float, cpus: list[int]) -> Iterator[Ask]:
+    """Today's benchmarks on the package in `folder`, with a thread for each of `cpus`."""
     env = os.environ | {"PYTHONPATH": f"{folder}{os.pathsep}{ROOT}", "FASTLA_BENCH_SCALE": str(scale)}
+    env |= dict.fromkeys(("FASTLA_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), str(len(cpus)))
     command = [sys.executable, "-P", "-m", "bench.worker"]
     with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        if hasattr(os, "sched_setaffinity"):  # or else each side would stay on its own core, under a different load
+            os.sched_setaffinity(process.pid, cpus)
 
         def ask(name: str) -> Any:
             assert process.stdin and process.stdout
@@ -104,7 +107,11 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("patterns", nargs="*", help="shell patterns for the cases, such as 'svc-*' or '*/small'")
     parser.add_argument("--limit", type=float, default=1.1, help="the ratio of times above which a case is slower")
     parser.add_argument("--scale", type=float, default=default_scale(), help="a factor on every case's size")
+    parser.add_argument("--threads", type=int, default=1, help="more than one needs a quiet machine")
     options = parser.parse_args(arguments)
+    allowed = sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+    if not 1 <= options.threads <= len(allowed):
+        parser.error(f"--threads must be from 1 to {len(allowed)}")
     if not (names := matching(CASES, options.patterns)) or not options.limit > 1:
         parser.error("no case matches, or --limit is not above 1")
     try:
@@ -115,7 +122,8 @@ def main(arguments: list[str] | None = None) -> int:
     for attempt in range(_ATTEMPTS):
         if attempt:
             print("Again, in new processes:")
-        with worker(folder, options.scale) as before, worker(ROOT, options.scale) as after:
+        cpus = random.sample(allowed, options.threads)
+        with worker(folder, options.scale, cpus) as before, worker(ROOT, options.scale, cpus) as after:
             for name in names:
                 outcome = outcomes[name] = judge(name, before, after, options.limit)
                 print(f"{outcome.word:7}{name:52}{outcome.detail}", flush=True)
