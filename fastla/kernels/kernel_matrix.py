@@ -10,6 +10,8 @@ from fastla.kernels.panel import BLOCK_BYTES, Formula, Panels, Source, load_pane
 from fastla.kernels.simd import lanes, load, maximum, minimum, store_first
 from fastla.kernels.sparse import Csr
 
+_SPREAD = 16  # regions of the output that consecutive tasks take in turn
+
 
 @parallel
 def _fill(
@@ -26,7 +28,10 @@ def _fill(
 ) -> None:
     values, panel = stack(out, BLOCK_BYTES), panel_of(panels, worker)
     width = panel_width(values)
-    top, start = task % ceil_div(out.rows, width) * width, task // ceil_div(out.rows, width) * span
+    # Tasks that run at once write far apart, or their threads would wait for each other's page faults.
+    strips = ceil_div(out.rows, width)
+    lane, step = task % strips % _SPREAD, task % strips // _SPREAD
+    top, start = (lane * (strips // _SPREAD) + minimum(lane, strips % _SPREAD) + step) * width, task // strips * span
     count, end = minimum(width, out.rows - top), minimum(start + span, out.cols)
     start = maximum(start, top) if half else start
     if start < end:
