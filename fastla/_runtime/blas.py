@@ -7,7 +7,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-_held = threading.Lock()
+_changing = threading.RLock()  # a fork waits for it, so that the child sees a limit either whole or not at all
+_limits: dict[int, contextlib.ExitStack] = {}  # at most one, under the thread that set it
 
 
 @functools.cache
@@ -24,21 +25,29 @@ def single_blas_thread() -> Iterator[None]:
 
     A block that opens meanwhile changes nothing, and therefore cannot mistake the limit for the value to restore.
     """
-    held = _held
-    if not held.acquire(blocking=False):
-        yield
-        return
+    libraries, thread, limit = _libraries(), threading.get_ident(), contextlib.ExitStack()
     try:
-        with _libraries().limit(limits=1):
-            yield
+        with _changing:
+            if not _limits:
+                _limits[thread] = limit
+                limit.enter_context(libraries.limit(limits=1))
+        yield
     finally:
-        held.release()
+        if _limits.get(thread) is limit:
+            _lift(thread)
+
+
+def _lift(thread: int) -> None:
+    with _changing:
+        _limits.pop(thread).close()
 
 
 def _after_fork() -> None:
-    global _held
-    _held = threading.Lock()
+    """Lift the limit of a thread that the child does not have."""
+    _changing.release()
+    for thread in _limits.keys() - {threading.get_ident()}:
+        _lift(thread)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_changing.acquire, after_in_parent=_changing.release, after_in_child=_after_fork)

@@ -20,19 +20,23 @@ import numpy as np
 from numba.core import caching, compiler, config, serialize
 from numba.misc.appdirs import user_cache_dir
 
+from fastla import __version__
 from fastla._runtime.machine import MACHINE
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _SOURCE_FILES = sorted(path for folder in ("_runtime", "kernels") for path in (_PACKAGE / folder).rglob("*.py"))
 _SOURCES = hashlib.sha256(b"\0".join(path.read_bytes() for path in _SOURCE_FILES)).digest()
-_VERSIONS = repr((numba.__version__, llvmlite.__version__, np.__version__, sys.version)).encode()
+_VERSIONS = repr((__version__, numba.__version__, llvmlite.__version__, np.__version__, sys.version)).encode()
+
+unsaved: list[OSError] = []  # for each entry of this process that no folder took, the reason
 
 
 def cache_folders() -> list[Path]:
     """Where entries are looked for, in order; a new one goes to the first folder that takes it."""
     if config.CACHE_DIR:
         return [Path(config.CACHE_DIR) / "fastla"]
-    return [_PACKAGE / "__pycache__" / "kernels", Path(user_cache_dir("fastla", False))]
+    folders = _PACKAGE / "__pycache__" / "kernels", Path(user_cache_dir("fastla", False))
+    return [folder for folder in folders if folder.is_absolute()]  # "~" stays as it is for a user without a home
 
 
 def _checksum(payload: bytes) -> bytes:
@@ -71,6 +75,8 @@ class KernelCache(caching.NullCache):
                 draft.write_bytes(_checksum(payload) + payload)
                 os.replace(draft, folder / self._file_name(sig, cres.codegen))
                 return
-            except OSError:
+            except OSError as error:
+                reason = OSError(error.errno, error.strerror, str(folder))
                 with contextlib.suppress(OSError):
                     draft.unlink()
+        unsaved.append(reason)

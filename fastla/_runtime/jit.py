@@ -6,17 +6,23 @@ level. Kernels run without Numba's memory runtime: they cannot allocate, and tak
 """
 
 import gc
+import os
+import sys
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
+from llvmlite.binding import ffi
 from numba import types
-from numba.core import cgutils, codegen, compiler, typed_passes, untyped_passes
+from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 
 from fastla._runtime.cache import KernelCache
-from fastla._runtime.views import view_type
+from fastla._runtime.pipeline import KernelCompiler, callees
+from fastla._runtime.views import as_view, define_operator, view_type
 
 # Every option is set, since a callee inherits from its caller those left open. No fast-math: the vector code
 # states its own order of operations, which keeps NaN, infinity and compensated sums meaningful.
@@ -30,43 +36,6 @@ _OPTIONS = {
 }
 
 
-# Passes for closures, array expressions and inlined overloads: kernels have none, and each walks all the code.
-_UNUSED_PASSES = (untyped_passes.InlineClosureLikes, typed_passes.NopythonRewrites, typed_passes.InlineOverloads)
-
-
-class _Library(codegen.JITCodeLibrary):
-    """Optimised once, as a whole. Numba's earlier rounds serve to prune reference counts, which kernels lack."""
-
-    def _optimize_functions(self, ll_module: Any) -> None:
-        ll_module.data_layout = self._codegen._data_layout
-
-    def _optimize_final_module(self) -> None:
-        manager, builder = self._codegen._module_pass_manager()
-        manager.run(self._final_module, builder)
-
-
-class _LinkOnlyLibrary(_Library):
-    def _optimize_final_module(self) -> None:
-        """Left to the library that links this one."""
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class _Compiler(compiler.CompilerBase):
-    def define_pipelines(self) -> list[Any]:
-        state = self.state
-        linked = state.flags.no_compile = state.flags.no_cpython_wrapper
-        state.library = (_LinkOnlyLibrary if linked else _Library)(
-            state.targetctx.codegen(), state.func_id.func_qualname
-        )
-        state.library.enable_object_caching()
-        pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(state)
-        pipeline.passes = [step for step in pipeline.passes if step[0] not in _UNUSED_PASSES]
-        pipeline.finalize()
-        return [pipeline]
-
-
 class _Callee(CPUDispatcher):
     """A kernel as compiled code calls it."""
 
@@ -76,7 +45,7 @@ class _Callee(CPUDispatcher):
 
     def add_overload(self, cres: Any) -> None:
         key = object()
-        self.targetctx.insert_user_function(key, cres.fndesc, [cres.library])
+        self.targetctx.insert_user_function(key, cres.fndesc, [cres.library, *callees(cres.library)])
         self.overloads[tuple(cres.signature.args)] = cres._replace(entry_point=key)
 
 
@@ -85,8 +54,8 @@ class Kernel(CPUDispatcher):
 
     def __init__(self, func: Callable[..., Any], inline: bool) -> None:
         options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": inline}
-        self.callee = _Callee(func, targetoptions=options, pipeline_class=_Compiler)
-        super().__init__(func, targetoptions={**_OPTIONS, "nogil": True}, pipeline_class=_Compiler)
+        self.callee = _Callee(func, targetoptions=options, pipeline_class=KernelCompiler)
+        super().__init__(func, targetoptions={**_OPTIONS, "nogil": True}, pipeline_class=KernelCompiler)
         self._cache = KernelCache(f"{func.__module__}.{func.__name__}")
         self._seen: set[tuple[types.Type, ...]] = set()
 
@@ -96,6 +65,9 @@ class Kernel(CPUDispatcher):
 
     def _compile_for_args(self, *args: Any) -> Any:
         given = tuple(map(self.typeof_pyval, args))
+        return _sheltered(lambda: self._compile_for_types(given))
+
+    def _compile_for_types(self, given: tuple[types.Type, ...]) -> Any:
         wanted = tuple(map(view_type, given))
         with global_compiler_lock:
             collecting = gc.isenabled()
@@ -109,6 +81,48 @@ class Kernel(CPUDispatcher):
                 self._insert([kind._code for kind in given], entry_point, False)
                 self._seen.add(given)
         return entry_point
+
+
+def _sheltered(job: Callable[[], Any]) -> Any:
+    """Return ``job()``, run outside the main thread so that Ctrl-C stops the wait and not the compiler.
+
+    An interrupt would be lost in one of LLVM's callbacks, or leave Numba's tables half filled.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return job()
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(job())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    if global_compiler_lock.is_locked() or sys.is_finalizing():  # another thread would wait for ever
+        return job()
+    thread = threading.Thread(target=run, name="fastla-compiler")
+    try:
+        thread.start()
+    except RuntimeError:  # the system has no thread to spare, or the interpreter is exiting
+        return job()
+    outcome.exception()  # not `join`: if that is interrupted, Python takes the thread for ended
+    thread.join()
+    return outcome.result()
+
+
+def _hold_compiler() -> None:
+    """Make a fork wait for a compile in another thread, whose locks would stay taken in the child."""
+    global_compiler_lock.acquire()
+    ffi.lib._lock.__enter__()
+
+
+def _free_compiler() -> None:
+    ffi.lib._lock.__exit__(None, None, None)
+    global_compiler_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_hold_compiler, after_in_parent=_free_compiler, after_in_child=_free_compiler)
 
 
 def njit(func: Callable[..., Any] | None = None, *, inline: bool = False) -> Any:
@@ -129,3 +143,29 @@ def by_class(kernels: dict[type, Kernel]) -> Any:
         return chosen.return_type(types.StarArgTuple.from_types(chosen.args)), generate
 
     return intrinsic(choose)
+
+
+def announce() -> None:
+    """Show new definitions to a compile that is under way, which is what imported them."""
+    if global_compiler_lock.is_locked():
+        CPUDispatcher.targetdescr.typing_context.refresh()
+
+
+def call_kernel(kernel: Kernel, args: tuple[Any, ...]) -> Any:
+    """``kernel(*args)`` on NumPy arrays, from Python and from ordinary Numba code alike."""
+    return kernel(*args)
+
+
+def _type_call(kernel: Any, args: Any) -> Any:
+    return _signature_for(kernel, args).return_type(kernel, args)
+
+
+def _signature_for(kernel: Any, args: Any) -> Any:
+    return kernel.get_call_type(kernel.dispatcher.typingctx, tuple(map(view_type, args)), {})
+
+
+@define_operator([call_kernel], _type_call, (types.Dispatcher, types.BaseTuple))
+def _lower_call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    kernel, args = signature.args
+    views = cgutils.unpack_tuple(builder, as_view(context, builder, args, values[1]), len(args))
+    return context.get_function(kernel, _signature_for(kernel, args))(builder, views)

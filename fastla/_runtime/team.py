@@ -145,6 +145,11 @@ def parallel(func: Callable[..., Any]) -> Any:
     return intrinsic(step)
 
 
+def compile_helpers() -> None:
+    """Compile the loop in which helper threads wait."""
+    _serve(SOLO, 0, 0)
+
+
 def _new_team() -> np.ndarray:
     team = np.zeros(_WORDS, np.int64)
     team[[_SIZE, _ONE]] = 1
@@ -167,8 +172,9 @@ class _Pool:
     def wake(self, count: int) -> None:
         """Set `count` helpers looking for tasks, or as many as the system will start."""
         while len(self.helpers) < count:
-            _serve(self.team, 0, 0)  # compiles here, not in the helper
+            compile_helpers()  # here, not in the helper
             bell, worker = threading.Lock(), len(self.helpers) + 1
+            bell.acquire()  # so that a helper whose start is interrupted, and which is not listed, never works
             thread = threading.Thread(target=self._help, args=(worker, bell), name=f"fastla-{worker}", daemon=True)
             try:
                 thread.start()
@@ -189,7 +195,7 @@ class _Pool:
             self.in_use.release()
 
 
-_SOLO = _new_team()
+SOLO = _new_team()  # the team of the calling thread alone
 _pool = _Pool()
 
 
@@ -212,12 +218,12 @@ def launch(kernel: Callable[..., Any], threads: int, *args: Any) -> Any:
     """Return ``kernel(team, *args)`` for a team of at most `threads` workers, the caller among them."""
     pool = _pool
     if threads == 1 or pool.closed or not pool.in_use.acquire(blocking=False):
-        return kernel(_SOLO, *args)
+        return kernel(SOLO, *args)
     team = pool.team
     nested = team[_OPEN]  # a signal handler or finaliser may call in while this thread is launching
     try:
         if nested:
-            return kernel(_SOLO, *args)
+            return kernel(SOLO, *args)
         team[_SIZE], team[_OPEN] = threads, 1
         pool.wake(threads - 1)
         return kernel(team, *args)

@@ -78,7 +78,7 @@ def view_type(kind: types.Type) -> types.Type:
         return types.BaseTuple.from_types([view_type(item) for item in kind], getattr(kind, "instance_class", None))
     if isinstance(kind, types.Integer):
         return types.intp
-    return types.float64 if isinstance(kind, types.Float) else kind
+    return types.float64 if isinstance(kind, types.Float) else types.unliteral(kind)
 
 
 def _struct(context: Any, builder: Any, kind: MatType, *fields: Any) -> Any:
@@ -89,18 +89,28 @@ def _fields(builder: Any, matrix: Any) -> list[Any]:
     return [builder.extract_value(matrix, i) for i in range(5)]
 
 
+def as_view(context: Any, builder: Any, kind: types.Type, value: Any) -> Any:
+    """A compiled `value` as its `view_type`. The views last only as long as the arrays in it."""
+    wanted = view_type(kind)
+    if isinstance(kind, types.BaseTuple):
+        items = zip(kind, cgutils.unpack_tuple(builder, value, len(kind)), strict=True)
+        return context.make_tuple(builder, wanted, [as_view(context, builder, *item) for item in items])
+    if not isinstance(kind, types.Array):
+        return context.cast(builder, value, kind, wanted)
+    array = context.make_array(kind)(context, builder, value)
+    if kind.ndim == 1:
+        return array.data
+    size = I64(context.get_abi_sizeof(array.data.type.pointee))
+    strides = [builder.sdiv(step, size) for step in cgutils.unpack_tuple(builder, array.strides)]
+    return _struct(context, builder, wanted, array.data, *cgutils.unpack_tuple(builder, array.shape), *strides)
+
+
 @unbox(PtrType)
 @unbox(MatType)
 def _unbox(kind: _ViewType, obj: Any, c: Any) -> NativeValue:
-    array_type = types.Array(kind.dtype, 2 if isinstance(kind, MatType) else 1, "A")
+    array_type = types.Array(kind.dtype, 2, "A") if isinstance(kind, MatType) else types.Array(kind.dtype, 1, "C")
     native = c.unbox(array_type, obj)
-    array = c.context.make_array(array_type)(c.context, c.builder, native.value)
-    if isinstance(kind, PtrType):
-        return NativeValue(array.data, native.is_error)
-    size = I64(c.context.get_abi_sizeof(array.data.type.pointee))
-    shape = cgutils.unpack_tuple(c.builder, array.shape)
-    strides = [c.builder.sdiv(step, size) for step in cgutils.unpack_tuple(c.builder, array.strides)]
-    return NativeValue(_struct(c.context, c.builder, kind, array.data, *shape, *strides), native.is_error)
+    return NativeValue(as_view(c.context, c.builder, array_type, native.value), native.is_error)
 
 
 def define_operator(symbols: list[Any], typer: Callable[..., Any], *patterns: tuple[Any, ...]) -> Callable[..., Any]:
