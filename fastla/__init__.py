@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "_runtime.threads": ["get_num_threads", "num_threads", "set_num_threads"],
+    "_warmup": ["warmup"],
     "decomposition": ["NMF", "PCA", "KernelPCA", "TruncatedSVD"],
     "discriminant_analysis": ["LinearDiscriminantAnalysis"],
     "embeddings": ["AnalogyResult", "WordVectors"],
@@ -64,13 +65,14 @@ _EXPORTS = {
     "svm": ["SVC", "SVCCV", "SVR", "OneClassSVM", "svc_path"],
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}
-_MODULES = [module for module in _EXPORTS if not module.startswith("_")]
+_MODULES = ["kernels", *(module for module in _EXPORTS if not module.startswith("_"))]
+_EXTRAS = ["plot"]  # left out of `dir`, so that tools which read every attribute need no optional package
 
 __all__ = sorted(_HOME)
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
+    if name in _MODULES or name in _EXTRAS:
         return import_module(f"{__name__}.{name}")
     if name not in _HOME:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

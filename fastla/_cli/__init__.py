@@ -28,6 +28,12 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--no-scale", action="store_true", help="leave the columns unscaled")
     compare.add_argument("--max-rows", type=int, metavar="N", help="use a random sample of at most N rows")
     compare.add_argument("--repeat", type=int, default=3, metavar="N", help="report the best of N runs (default: 3)")
+    about = "compile kernels into the disk cache, so that later processes start quickly"
+    warmup = commands.add_parser("warmup", help=about, description=about)
+    warmup.add_argument("names", nargs="*", metavar="NAME", help="a class, function or module of fastla (default: all)")
+    warmup.add_argument("--dtype", choices=["float32", "float64"], help="only for inputs of this dtype (default: both)")
+    warmup.add_argument("--no-sparse", action="store_true", help="only for dense inputs")
+    warmup.add_argument("--quiet", action="store_true", help="show no progress bar")
     return parser
 
 
@@ -40,14 +46,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         print("\n".join(f"{name:<14}{value}" for name, value in describe().items()))
         return 0
-    if options.repeat < 1 or (options.max_rows is not None and options.max_rows < 8):
-        parser.error("--repeat must be at least 1, and --max-rows at least 8")
-    from fastla._cli.compare import compare
-
     try:
+        if options.command == "warmup":
+            names = options.names or None
+            fastla.warmup(names, dtype=options.dtype, sparse=not options.no_sparse, verbose=not options.quiet)
+            return 0
+        if options.repeat < 1 or (options.max_rows is not None and options.max_rows < 8):
+            parser.error("--repeat must be at least 1, and --max-rows at least 8")
+        from fastla._cli.compare import compare
+
         compare(options)
     except (OSError, ValueError) as error:
-        print(f"fastla compare: {error}", file=sys.stderr)
+        print(f"fastla {options.command}: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
