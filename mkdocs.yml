@@ -20,6 +20,7 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [docs/hooks.py]
             docstring_style: numpy
             docstring_section_style: list
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }

@@ -19,7 +19,7 @@ def chart(bars: list[Bar]) -> str:
     """A bar from 1x for each case, on a logarithmic axis, so that half the speed is as long as twice the speed."""
     values = [value for bar in bars for value in (bar.speedup or 1, bar.target)]
     low, high = math.floor(math.log2(min([0.5, *values]))), math.ceil(math.log2(max([2, *values])))
-    width, bottom = _LEFT + _WIDTH + 190, _TOP + _STEP * len(bars)
+    width, bottom = _LEFT + _WIDTH + 240, _TOP + _STEP * len(bars)
 
     def x(value: float) -> int:
         return round(_LEFT + _WIDTH * (math.log2(value) - low) / (high - low))

@@ -1,12 +1,13 @@
 """What the hardware can do, measured on fastla's threads: multiply-adds from L1, and reading an array once."""
 
 import functools
+import time
 from typing import Any
 
 import numpy as np
 from numba.core.caching import NullCache
 
-from bench.timing import best_time
+from bench.timing import PAUSE, best_time
 from fastla import get_num_threads
 from fastla._runtime.jit import njit
 from fastla._runtime.machine import MR, NV, VECTOR_BYTES
@@ -16,7 +17,7 @@ from fastla.kernels.tile import product_tile, store_tile
 
 _DEPTH, _REPEATS, _TASKS = 96, 500, 16  # of a tile; tiles in a task; tasks for each thread
 _ROW = 1 << 16  # bytes that a task reads
-_TURN = 0.3
+_TURN = 0.5
 
 
 @parallel
@@ -55,6 +56,7 @@ def _aligned(rows: int, columns: int, dtype: str) -> np.ndarray:
 def _seconds(kernel: Any, dtype: str, *args: Any) -> float:
     call = functools.partial(launch, kernel, get_num_threads(), *args, _aligned(get_num_threads(), 2048, dtype))
     call()  # compiles
+    time.sleep(PAUSE)
     return best_time(call, _TURN)[0]
 
 

@@ -6,12 +6,23 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import griffe
 from mkdocs.structure.files import File
 
 import fastla
 
 ROOT = Path(__file__).parents[1]
 _OUTSIDE = {"README.md": "index.md", "CHANGELOG.md": "changelog.md", "LICENSE": "licence.md"}
+
+
+class Choices(griffe.Extension):
+    """Write ``{a, b}`` as ``a or b``. Otherwise the first choice is shown as the default, whatever the default is."""
+
+    def on_instance(self, *, obj: Any, **_: Any) -> None:
+        if obj.docstring:
+            obj.docstring.value = re.sub(
+                r" : \{(.+?)\}", lambda match: " : " + match[1].replace(", ", " or "), obj.docstring.value
+            )
 
 
 def _reference() -> dict[str, str]:
