@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import os
 import sys
 from typing import Any
 
@@ -90,6 +91,27 @@ def require_finite(values: Any, name: str) -> None:
                 return
     if not (values.size == 0 or (math.isfinite(values.min()) and math.isfinite(values.max()))):
         raise ValueError(f"{name} contains {'NaN' if math.isnan(values.min()) else 'infinity'}.")
+
+
+def memory_limit() -> float:
+    """The bytes that this process could ever hold: the machine's memory, or its cap on address space if less."""
+    if sys.platform == "win32":  # it promises no memory that it lacks, so NumPy's own error comes in time
+        return math.inf
+    import resource
+
+    memory, cap = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), resource.getrlimit(resource.RLIMIT_AS)[0]
+    return memory if cap == resource.RLIM_INFINITY else min(memory, cap)
+
+
+def require_memory(cells: int, what: str) -> None:
+    """Refuse to build `what`, of this many float64 numbers, if the process could not hold it."""
+    if cells > 1 << 24 and 8 * cells > (limit := memory_limit()):
+        raise MemoryError(f"{what} needs {8 * cells:,} bytes, and this process can have {limit:,}.")
+
+
+def as_dense_or_csr(value: Any, name: str) -> Any:
+    """By `as_sparse` or `as_matrix`, whichever fits."""
+    return as_sparse(value, name) if is_sparse(value) else as_matrix(value, name)
 
 
 def as_weights(value: Any, n: int, name: str = "sample_weight") -> np.ndarray | None:

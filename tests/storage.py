@@ -1,5 +1,7 @@
 """The ways in which users store one and the same matrix."""
 
+import tempfile
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -16,6 +18,25 @@ def _unaligned(X):
     out = np.empty(X.nbytes + 1, np.uint8)[1:].view(X.dtype).reshape(X.shape)
     out[...] = X
     return out
+
+
+def _mapped(X):
+    with tempfile.TemporaryFile() as file:
+        X.tofile(file)
+        file.flush()
+        return np.memmap(file, X.dtype, "r", shape=X.shape)
+
+
+def _frozen_csr(X):
+    A = sparse.csr_array(X)
+    A.data, A.indices, A.indptr = map(_read_only, (A.data, A.indices, A.indptr))
+    return A
+
+
+def _strided_csr(X):
+    A = sparse.csr_array(X)
+    A.data, A.indices, A.indptr = (np.repeat(part, 2)[::2] for part in (A.data, A.indices, A.indptr))
+    return A
 
 
 def _halves(X):
@@ -52,4 +73,18 @@ SPARSE = {name: getattr(sparse, f"{name}_array") for name in ("csr", "csc", "coo
     "halves": _halves,
     "unsorted": _unsorted,
     "int64": _wide_indices,
+}
+# These hold small whole numbers exactly, and all but the first three change the dtype.
+RARE = {
+    "memory-mapped": _mapped,
+    "masked": np.ma.array,
+    "columns": lambda X: np.hstack([X, X])[:, : X.shape[1]],
+    "nullable": lambda X: pd.DataFrame(X).convert_dtypes(),
+} | {name: lambda X, name=name: X.astype(name) for name in ("uint8", "int64", "float16", "longdouble", "object")}
+RARE_SPARSE = {
+    "matrix": sparse.csc_matrix,
+    "dia": sparse.dia_array,
+    "read-only-csr": _frozen_csr,
+    "strided-csr": _strided_csr,
+    "integer-csr": lambda X: sparse.csr_array(X.astype(np.int8)),
 }

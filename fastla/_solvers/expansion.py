@@ -62,6 +62,8 @@ class Expansion:
             require_finite(x.data if is_sparse(x) else x, "X")
             yield np.tile(terms.intercept, (n, 1))
             return
+        if x.shape[1] <= terms.rows.max() if self.basis is None else x.shape[1] != self.basis.shape[1]:
+            raise ValueError(f"X has {x.shape[1]} columns, which is not what the model was fitted on.")
         view = self._view(x)
         cycles, step = len(terms.rows) * (view.cycles + len(terms.coef) / 8), n
         threads = threads_for(n * cycles) if n > PANEL_BYTES // 8 else 1

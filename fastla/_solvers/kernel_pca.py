@@ -1,15 +1,13 @@
 """The eigenpairs of a centred kernel matrix, and products with kernel matrices that are never whole in memory."""
 
 import math
-import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastla._checks import FLOAT32, FLOAT64, is_sparse, require_finite
+from fastla._checks import FLOAT32, FLOAT64, is_sparse, memory_limit, require_finite, require_memory
 from fastla._solvers.lanczos import Eigenpairs, Symmetric, dense_eigenpairs, lanczos, suits_lanczos
-from fastla._solvers.moments import require_memory
 from fastla._solvers.operators import product
 from fastla._solvers.sources import kernel_matrix
 from fastla._solvers.space import convert, feature_view
@@ -33,7 +31,7 @@ class Tiles:
     """The kernel values of some rows against tile j of `basis` are ``values(prepare(rows), j)``, for any kernel."""
 
     def __init__(self, basis: Any, kernel: Callable[[Any, Any], np.ndarray], dtype: np.dtype = FLOAT64) -> None:
-        self.dtype, self.spans = dtype, spans(basis.shape[0])
+        self.dtype, self.shape, self.spans = dtype, basis.shape, spans(basis.shape[0])
         self.noise = 0.0  # the rounding error of a value, if it may be more than that of the dtype
         self.parts = [basis[span] for span in self.spans]
         self.kernel = kernel
@@ -47,6 +45,8 @@ class Tiles:
 
     def times(self, x: Any, coef: np.ndarray) -> np.ndarray:
         """``k(x, basis) @ coef`` in float64."""
+        if coef.ndim != 2 or self.shape != (len(coef), x.shape[1]):
+            raise ValueError(f"X of shape {x.shape}, a fit to {self.shape} and coefficients {coef.shape} do not agree.")
         out, coef = np.zeros((x.shape[0], coef.shape[1])), coef.astype(self.dtype, copy=False)
         for rows in spans(len(out)):
             prepared = self.prepare(x[rows] if len(out) > _TILE else x)
@@ -60,7 +60,7 @@ class FusedTiles(Tiles):
 
     def __init__(self, basis: Any, f: Formula, dtype: np.dtype) -> None:
         view = self.view = feature_view(basis, f, dtype, basis.size * basis.shape[0] >= _MANY_TERMS)
-        self.dtype, self.spans, self.noise = dtype, spans(basis.shape[0]), view.noise
+        self.dtype, self.shape, self.spans, self.noise = dtype, basis.shape, spans(basis.shape[0]), view.noise
         self.parts = [_rows_of(view.source, span) for span in self.spans]
         self.kernel = lambda x, y: kernel_matrix(view.formula, x, y)
 
@@ -93,9 +93,8 @@ class KernelEigenpairs(NamedTuple):
 
 
 def _storage(n: int, dtype: np.dtype) -> int:
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else _MOST_STORED
     needed = n * (n + _TILE) // 2 * dtype.itemsize
-    return needed if needed <= min(_MOST_STORED, memory // 4) else 0
+    return needed if needed <= min(_MOST_STORED, memory_limit() / 4) else 0
 
 
 def centred_eigenpairs(

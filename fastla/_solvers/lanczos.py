@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from fastla._checks import FLOAT64
+from fastla._checks import FLOAT64, require_memory
 from fastla._runtime.blas import single_blas_thread
-from fastla._solvers.moments import lapack_threads, require_memory
+from fastla._solvers.moments import lapack_threads
 from fastla._solvers.operators import product
 
 ROUGH = 3e-3  # the default relative residual; an eigenvalue's relative error is about its square over the gap

@@ -13,20 +13,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastla._checks import FLOAT32, FLOAT64
+from fastla._checks import FLOAT32, FLOAT64, require_memory
 from fastla._solvers.conjugate_gradient import Operator, conjugate_gradient, inner
 from fastla._solvers.design import Design, Gradient, column_statistics
 from fastla._solvers.moments import lapack_threads
 from fastla._solvers.roots import cholesky_root
 
 _DIRECT = 300  # the most parameters for which Newton steps are by Cholesky from the start
-_LARGEST_DIRECT = 2500  # the order of the largest matrix that is ever factorised
+LARGEST_DIRECT = 2500  # the order of the largest matrix that is ever factorised
 _MOST_PRODUCTS = 250  # of conjugate gradient, in one Newton step
 _CONTRACTION = 0.45  # of the decrement in a step, without which an old Hessian is replaced
 _ROUGH_CONDITION = 3e7  # up to which a Hessian from float32 products serves
 _ROUGH_PRODUCTS = 1 << 23  # below this many, float32 saves no time
 _NEAR, _EXACT = 1e-4, 1e-10  # the decrements between which a step is checked for rows that lose their curvature
-LEAST_TOL = 1e-12  # rounding hides a smaller decrement
 
 
 class LogisticFit(NamedTuple):
@@ -34,22 +33,29 @@ class LogisticFit(NamedTuple):
     intercept: np.ndarray
     iterations: int
     decrement: float
+    tol: float  # that asked for, or the least that can be met
 
 
-class _Point(NamedTuple):
+class Point(NamedTuple):
     theta: np.ndarray
     objective: float
     descent: np.ndarray  # minus the gradient
     curvature: np.ndarray  # in one row, the weighted second derivative of the loss; in several, the probabilities
 
 
-class _Newton:
+class Newton:
+    """The problem for dense or CSR `x` and `labels` from 0 up, and its steps."""
+
+    least_tol = 1e-12  # rounding hides a smaller decrement
+    complete = True  # whether the last step was good enough for its decrement to count
+
     def __init__(self, x: Any, labels: np.ndarray, classes: int, w: np.ndarray, alpha: float, intercept: bool) -> None:
         self.shift, self.variance = column_statistics(x, w, intercept)
         self.design, self.w, self.intercept = Design(x, self.shift, self.variance), w, intercept
         # No row of positive weight is further from the centre than this, in any column.
         self.x, self.reach = x, np.sqrt(self.variance / np.min(w, where=w > 0, initial=1))
-        self.k, (n, p) = classes if classes > 2 else 1, x.shape
+        self.k, (n, p), self.totals = classes if classes > 2 else 1, x.shape, np.bincount(labels, w, classes)
+        require_memory(self.k * (5 * n + 8 * p), f"Logistic regression for {classes} classes")
         self.ridge = np.append(np.full(p, alpha), 0)
         self.live = np.append(self.variance > 0, intercept)
         self.signs, self.own = (2.0 * labels - 1)[None], labels * n + np.arange(n)
@@ -58,10 +64,10 @@ class _Newton:
         self.zeros = np.zeros((1, n))
         self.precondition: Operator | None = None
         self.costly = self.k * n * p * p > _ROUGH_PRODUCTS
-        self.visited: list[_Point] = []  # since the last Hessian
+        self.visited: list[Point] = []  # since the last Hessian
         self.products = 0  # with the Hessian, since the preconditioner was made
 
-    def at(self, theta: np.ndarray) -> _Point:
+    def at(self, theta: np.ndarray) -> Point:
         coef, constant = theta[:, :-1], theta[:, -1]
         if self.k == 1:
             gradient, curvature = self.design.logistic(coef, constant, self.signs, self.w)
@@ -79,20 +85,33 @@ class _Newton:
             r = curvature * -self.w
             r.ravel()[self.own] = self.w * others / total
             gradient = self.design.backward(r)
-        pull = self.ridge * theta
-        descent = self._joined(gradient, -pull)
-        return _Point(theta, loss + inner(pull, theta) / 2, descent, curvature)
+        return Point(theta, loss + self.penalty(theta), self._joined(gradient, -self.ridge * theta), curvature)
+
+    def penalty(self, theta: np.ndarray) -> float:
+        return inner(self.ridge * theta, theta) / 2
+
+    def gain(self, point: Point, step: np.ndarray) -> float:
+        """By how much `step` would lower the objective if the loss were linear."""
+        return inner(point.descent, step)
+
+    def centred(self, theta: np.ndarray) -> np.ndarray:
+        """Of the parameters that differ by what all classes share, the best."""
+        return theta - theta.mean(axis=0) if self.k > 1 else theta
+
+    def diagonal(self, point: Point) -> np.ndarray:
+        """Roughly that of the Hessian, for any class."""
+        return np.append(self.variance, 1) * self._mean_curvature(point).sum() + self.ridge
 
     def _joined(self, gradient: Gradient, penalty: np.ndarray) -> np.ndarray:
         return (np.concatenate([gradient.slope, gradient.total[:, None]], axis=1) + penalty) * self.live
 
-    def step(self, point: _Point, decrement: float) -> np.ndarray:
+    def step(self, point: Point, decrement: float) -> np.ndarray:
         """About H^-1 times the descent; the more closely, the smaller the last `decrement`."""
         if self.direct:
             # The last Hessian, corrected by the steps since, serves for as long as the decrement falls quickly.
             step = self._updated(point) if self.costly and self.visited else None
             if step is None or not inner(step, point.descent) <= (_CONTRACTION * decrement) ** 2:
-                self.precondition, self.visited = self._inverse(partial(self._hessian, point)), []
+                self.precondition, self.visited = self._inverse(partial(self._definite_hessian, point)), []
                 step = self.precondition(point.descent)
             self.visited.append(point._replace(curvature=point.curvature[:, :0].copy()))
             return step
@@ -101,22 +120,22 @@ class _Newton:
         (n, p), weights = self.design.shape, self._mean_curvature(point)
         gram_cost = self.design.cells**2 / n / (2 if self.design.sparse else 16)
         product_cost = self.k * self.design.cells + 1e5
-        if p < min(n, _LARGEST_DIRECT) and 2 * self.products * product_cost >= gram_cost + p**3 / 24 + 30 * p * p:
+        if p < min(n, LARGEST_DIRECT) and 2 * self.products * product_cost >= gram_cost + p**3 / 24 + 30 * p * p:
             self.precondition, self.products = self._inverse(lambda: self._gram(weights) + np.diag(self.ridge)), 0
-        scale = np.append(self.variance, 1) * weights.sum() + self.ridge
+        scale = self.diagonal(point)
         precondition = self.precondition or partial(np.multiply, np.where(self.live & (scale > 0), 1 / scale, 0))
         rough = forcing > 1e-3 and self.dtype == FLOAT32
         step, count, _ = conjugate_gradient(
-            partial(self._times, point, rough), point.descent, precondition, forcing, _MOST_PRODUCTS
+            partial(self.times, point, rough), point.descent, precondition, forcing, _MOST_PRODUCTS
         )
         self.products += count
         # A Hessian so ill-conditioned that the iteration cost more than factorising it is factorised from now on.
         k, order = self.k, self.k * p
         direct_cost = max(k * (k - 1) / 2, 1) * (gram_cost + 1e5) + order**3 / 24 + 30 * order**2
-        self.direct = order <= _LARGEST_DIRECT and (count * product_cost > direct_cost or count == _MOST_PRODUCTS)
+        self.direct = order <= LARGEST_DIRECT and (count * product_cost > direct_cost or count == _MOST_PRODUCTS)
         return step
 
-    def _updated(self, point: _Point) -> np.ndarray:
+    def _updated(self, point: Point) -> np.ndarray:
         """The step by BFGS's updates of the last Hessian, in two loops."""
         assert self.precondition is not None
         pairs = [(b.theta - a.theta, a.descent - b.descent) for a, b in pairwise([*self.visited, point])]
@@ -129,14 +148,14 @@ class _Newton:
             step += (share - np.divide(inner(y, step), inner(s, y))) * s
         return step
 
-    def _mean_curvature(self, point: _Point) -> np.ndarray:
+    def _mean_curvature(self, point: Point) -> np.ndarray:
         p = point.curvature
         return p[0] if self.k == 1 else self.w * np.einsum("kn,kn->n", p, 1 - p) / (self.k - 1)
 
     def _gram(self, weights: np.ndarray) -> np.ndarray:
         return self.design.gram(weights, self.dtype) * np.outer(self.live, self.live)
 
-    def _hessian(self, point: _Point) -> np.ndarray:
+    def hessian(self, point: Point) -> np.ndarray:
         k, q, p = self.k, len(self.ridge), point.curvature
         if k == 1:
             return self._gram(p[0]) + np.diag(self.ridge)
@@ -147,9 +166,15 @@ class _Newton:
             hessian[a, :, b] = hessian[b, :, a] = -gram
             hessian[a, :, a] += gram
             hessian[b, :, b] += gram
-        # The loss is flat where all classes move together. No step goes that way, so any curvature will do there.
-        hessian += np.diag(np.einsum("aiai->i", hessian) / k**2)[:, None]
         return hessian.reshape(k * q, -1) + np.diag(np.tile(self.ridge, k))
+
+    def _definite_hessian(self, point: Point) -> np.ndarray:
+        """The loss is flat where all classes move together. No step goes that way, so any curvature will do there."""
+        hessian, k = self.hessian(point), self.k
+        if k > 1:
+            blocks = hessian.reshape(k, -1, k, len(self.ridge))
+            blocks += np.diag(np.einsum("aiai->i", blocks) / k**2)[:, None]
+        return hessian
 
     def _inverse(self, build: Callable[[], np.ndarray]) -> Operator:
         """The pseudo-inverse of a Hessian, which is built again in float64 if float32 was too rough."""
@@ -165,7 +190,7 @@ class _Newton:
         assert root is not None
         return lambda g: root.solve(g.reshape(-1, len(matrix))).reshape(g.shape)
 
-    def _times(self, point: _Point, rough: bool, v: np.ndarray) -> np.ndarray:
+    def times(self, point: Point, rough: bool, v: np.ndarray) -> np.ndarray:
         p = point.curvature
         if self.k == 1:
             image = self.design.residual(-v[:, :-1], -v[:, -1], self.zeros, p[0])
@@ -177,7 +202,7 @@ class _Newton:
             image = self.design.backward(scores, rough)
         return self._joined(image, self.ridge * v)
 
-    def past_tail(self, point: _Point, step: np.ndarray) -> _Point | None:
+    def past_tail(self, point: Point, step: np.ndarray) -> Point | None:
         """None if the quadratic model holds along `step`, and otherwise a better point, perhaps about a new centre.
 
         An outlier on the right side of the boundary has next to no loss, yet its curvature hides the other rows' pull.
@@ -191,7 +216,7 @@ class _Newton:
         if not fading.any():
             return None
         for length in 2, 4, 8, 16:
-            if not inner((further := self.at(point.theta + length * step)).descent, step) > 0:
+            if not self.gain(further := self.at(point.theta + length * step), step) > 0:
                 break
             trial = further
         if not (weights := self._mean_curvature(trial)).any():
@@ -203,9 +228,9 @@ class _Newton:
         theta[:, -1] += np.einsum("kp,p->k", theta[:, :-1], self.shift - before)
         return self.at(theta)
 
-    def search(self, point: _Point, step: np.ndarray) -> _Point | None:
+    def search(self, point: Point, step: np.ndarray) -> Point | None:
         """The first of ever shorter steps that lowers the objective enough; None if none does."""
-        slope, length = inner(point.descent, step), 1.0
+        slope, length = self.gain(point, step), 1.0
         for _ in range(40):
             trial = self.at(point.theta + length * step)
             gain = point.objective - trial.objective
@@ -216,46 +241,37 @@ class _Newton:
 
 
 def fit_logistic(
-    x: Any,
-    labels: np.ndarray,
-    classes: int,
-    weights: np.ndarray,
-    alpha: float,
-    intercept: bool,
-    start: tuple[np.ndarray, np.ndarray] | None,
-    tol: float,
-    max_iter: int,
-    report: Callable[..., None],
+    newton: Newton, start: tuple[np.ndarray, np.ndarray] | None, tol: float, max_iter: int, report: Callable[..., None]
 ) -> LogisticFit:
-    """Fit dense or CSR `x` to `labels` from 0 up, beginning at the coefficients and intercepts `start` if given."""
-    newton = _Newton(x, labels, classes, weights, alpha, intercept)
-    theta = np.zeros((newton.k, x.shape[1] + 1))
+    """Take steps until the decrement is at most `tol`, from the coefficients and intercepts `start` if given."""
+    theta, weights = np.zeros((newton.k, len(newton.ridge))), newton.w
     if start is not None:
         theta[:, :-1], theta[:, -1] = start[0], start[1] + np.einsum("kp,p->k", start[0], newton.shift)
-    elif intercept:
-        prior = np.log(np.maximum(np.bincount(labels, weights, classes), 1e-12))
-        theta[:, -1] = prior if classes > 2 else prior[1] - prior[0]
-    theta = (theta - (theta.mean(axis=0) if classes > 2 else 0)) * newton.live
+    elif newton.intercept:
+        prior = np.log(np.maximum(newton.totals, 1e-12))
+        theta[:, -1] = prior if newton.k > 1 else prior[1] - prior[0]
+    theta = newton.centred(theta) * newton.live
+    tol = max(tol, newton.least_tol)
     iteration, decrement, goal = 0, np.inf, tol
     if weights.max() * len(weights) > 100:  # a few heavy rows must not set the scale of the loss
-        goal = max(tol * np.sqrt(min(1, np.median(weights[weights > 0]) * np.count_nonzero(weights))), LEAST_TOL)
+        share = min(1, np.median(weights[weights > 0]) * np.count_nonzero(weights))
+        goal = max(tol * np.sqrt(share), newton.least_tol)
     with np.errstate(all="ignore"), lapack_threads(0):
         point = newton.at(theta)
         while iteration < max_iter:
             iteration += 1
             step = newton.step(point, decrement)
-            decrement = np.sqrt(max(inner(point.descent, step), 0))
+            decrement = np.sqrt(max(newton.gain(point, step), 0))
             report(iteration, objective=point.objective, decrement=decrement)
             # The objective is positive, so it bounds its own gap: that ends a fit to separable classes.
             doubtful = _EXACT < decrement <= max(goal, _NEAR) and point.objective > 10 * goal**2
             trial = newton.past_tail(point, step) if doubtful else None
-            if trial is None and decrement <= goal:
+            if trial is None and decrement <= goal and newton.complete:
                 theta = point.theta + step
                 break
             if (trial := trial or newton.search(point, step)) is None:
                 break
             point, theta = trial, trial.theta
-    if classes > 2:
-        theta = theta - theta.mean(axis=0)
     coef = theta[:, :-1]
-    return LogisticFit(coef, theta[:, -1] - np.einsum("kp,p->k", coef, newton.shift), iteration, float(decrement))
+    theta = newton.centred(np.c_[coef, theta[:, -1] - np.einsum("kp,p->k", coef, newton.shift)])
+    return LogisticFit(theta[:, :-1], theta[:, -1], iteration, float(decrement), tol)

@@ -24,6 +24,8 @@ _LARGE = 1 << 18  # entries
 _FLOAT32_TOL = 1e-5
 _SPARSE_SHARE = 0.25  # of non-zeros, below which a dense X is quicker as a sparse one
 _FINAL_SWEEPS = 400
+_COLLINEAR = 1e-3
+_EQUAL_SHARE = 0.01  # of the start of multiplicative updates, which cannot leave zero
 _MOST_FINAL_UPDATES = 5000
 _CHECK_EVERY = 10  # iterations between two values of the Kullback-Leibler loss
 _MOST_RESIDUAL_WORK = 1e11
@@ -165,24 +167,34 @@ def fit_frobenius(x: Any, w0: np.ndarray, ht0: np.ndarray, options: Options) -> 
         size = float((w.gram.diagonal() * h.gram.diagonal()).sum())
         change = math.sqrt(moved / size) if size > 0 else 0.0
         options.report(iteration, change=change)
-        if converged := change <= options.tol and options.tol > 0:
+        if converged := change <= max(options.tol, slack) and options.tol > 0:
             break
     return Factors(w.plain[: w.n, :k], h.plain[: h.n, :k], iteration, converged)
 
 
 def solve_frobenius(x: Any, ht: np.ndarray, penalty: Penalty, tol: float) -> np.ndarray:
     """The best W for this H. Each row is solved alone and from zero, so it does not depend on the others."""
-    n, k = x.shape[0], ht.shape[1]
-    w, wide = _Side(np.zeros((n, k), x.dtype), penalty, 0), ht.astype(FLOAT64)
-    gram = product(wide.T, wide)
+    n, k, wide = x.shape[0], ht.shape[1], ht.astype(FLOAT64)
+    gram, step = product(wide.T, wide), min(tol, 1e-4) * 1e-3
+    if (least := _least_eigenvalue(gram)) < _COLLINEAR:  # sweeps then take short steps while still far off
+        x, step = x.astype(FLOAT64, copy=False), step * math.sqrt(max(least, 1e-8))
+    w = _Side(np.zeros((n, k), x.dtype), penalty, 0)
     Operator(x).times(ht, w.right[:n, :k])
-    step = max(min(tol, 1e-4) * 1e-3, 4 * float(np.finfo(x.dtype).eps) * math.sqrt(k))
+    step = max(step, 4 * float(np.finfo(x.dtype).eps) * math.sqrt(k))
     w.update(gram, np.arange(k), _FINAL_SWEEPS, step * step, 0.0, 0.0)
     out = np.ascontiguousarray(w.plain[:n, :k])
     if len(slow := np.flatnonzero(w.restless[:n])):
         right = Operator(x[slow].astype(FLOAT64)).times(wide) - penalty.l1
         out[slow] = _by_active_set(gram + penalty.l2 * np.eye(k), right, out[slow])
-    return out
+    return out.astype(ht.dtype, copy=False)
+
+
+def _least_eigenvalue(gram: np.ndarray) -> float:
+    """Of the cosines between the components that are not zero."""
+    live = np.flatnonzero(gram.diagonal())
+    lengths = np.sqrt(gram.diagonal()[live])
+    with single_blas_thread():
+        return float(np.linalg.eigvalsh(gram[live][:, live] / lengths / lengths[:, None]).min(initial=1))
 
 
 def _by_active_set(gram: np.ndarray, right: np.ndarray, w: np.ndarray) -> np.ndarray:
@@ -273,10 +285,19 @@ def fit_divergence(x: Any, w0: np.ndarray, ht0: np.ndarray, options: Options) ->
 
 
 def solve_divergence(x: Any, ht: np.ndarray, penalty: Penalty, tol: float) -> np.ndarray:
-    """The best W for a CSR X and this H. Each row is solved alone, from equal shares of its total."""
-    k, ht = ht.shape[1], padded(ht)
+    """The best W for a CSR X and this H. Each row is solved alone.
+
+    Multiplicative updates crawl where components are alike, so they start from least squares with each column weighted
+    by one over its level, which is the divergence to second order.
+    """
+    k, totals = ht.shape[1], _column_sums(ht)
+    levels = np.einsum("pk,k->p", ht, 1 / np.where(totals > 0, totals, np.inf))
+    roots = np.sqrt(levels.mean() / np.where(levels > 1e-12 * levels.mean(), levels, np.inf)).astype(x.dtype)
+    weighted = type(x)((x.data * roots[x.indices], x.indices, x.indptr), shape=x.shape)
+    start = solve_frobenius(weighted, ht * roots[:, None], Penalty(0, 0), 1e-4) * (1 - _EQUAL_SHARE)
+    start += np.outer(x.sum(axis=1), _EQUAL_SHARE / (k * np.where(totals > 0, totals, np.inf)))
+    w, ht = _Counts(x, start, penalty), padded(ht)
     sums = _column_sums(ht)
-    w = _Counts(x, np.outer(x.sum(axis=1), 1 / (k * np.where(sums[:k] > 0, sums[:k], np.inf))), penalty)
     tol = min(tol or 1e-4, 1e-4)
     w.update(ht, sums, int(min(2 / math.sqrt(tol), _MOST_FINAL_UPDATES)), tol, _level(ht))
     return np.ascontiguousarray(w.factor[:, :k])
@@ -284,4 +305,5 @@ def solve_divergence(x: Any, ht: np.ndarray, penalty: Penalty, tol: float) -> np
 
 def divergence_error(x: Any, w: np.ndarray, ht: np.ndarray) -> float:
     """The root of twice the divergence of W H from a CSR X."""
-    return math.sqrt(2 * max(_divergence(_Counts(x, w, Penalty(0, 0)), padded(ht)), 0))
+    counts = _Counts(sparse_as(x, FLOAT64), w, Penalty(0, 0))  # its terms cancel
+    return math.sqrt(2 * max(_divergence(counts, padded(ht.astype(FLOAT64))), 0))

@@ -20,8 +20,15 @@ _TASK_ENTRIES = 4096
 _SAFE_PEAK = {FLOAT32: 1e10, FLOAT64: 1e50}  # entries within this factor of 1 leave room for sums of squares
 
 
+def _require_rows(matrix: np.ndarray, rows: int) -> None:
+    """Fitted arrays get here as users left them, and the kernels check nothing."""
+    if matrix.ndim != 2 or len(matrix) != rows:
+        raise ValueError(f"X and the fitted attributes do not agree: {rows} columns meet the shape {matrix.shape}.")
+
+
 def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """``a @ b`` for matrices, in the dtype of `a`."""
+    _require_rows(b, a.shape[1])
     if a.size == 0 or b.size == 0:
         return np.zeros((len(a), b.shape[1]), a.dtype)
     out = np.empty((len(a), b.shape[1]), a.dtype)
@@ -85,6 +92,8 @@ class Operator:
         self, x: Any, shift: np.ndarray | None = None, scale: np.ndarray | None = None, far: np.ndarray | None = None
     ) -> None:
         self.shape, self.dtype, self.sparse = x.shape, x.dtype, is_sparse(x)
+        if shift is not None:
+            _require_rows(shift[:, None], x.shape[1])
         self.early = self.late = None  # the shifts before and after a product
         if shift is not None and far is not None and far.any():
             if self.sparse:
@@ -120,6 +129,7 @@ class Operator:
 
     def times(self, v: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """A V, in `out` if given."""
+        _require_rows(v, self.shape[1])
         v = v.astype(self.dtype, copy=False)
         out = np.empty((self.shape[0], v.shape[1]), self.dtype) if out is None else out
         if out.size == 0:
@@ -139,6 +149,7 @@ class Operator:
 
     def back(self, u: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """A'U, in `out` if given."""
+        _require_rows(u, self.shape[0])
         u = (u if self.scale is None else u * self.scale).astype(self.dtype, copy=False)
         out = np.empty((self.shape[1], u.shape[1]), self.dtype) if out is None else out
         if out.size == 0:

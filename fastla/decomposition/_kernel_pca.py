@@ -11,16 +11,17 @@ from scipy import linalg
 from sklearn.exceptions import NotFittedError, PositiveSpectrumWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from fastla._checks import FLOAT32, FLOAT64, is_sparse, require_finite
+from fastla._checks import FLOAT32, FLOAT64, as_dense_or_csr, is_sparse, require_finite, require_memory
 from fastla._estimator import check_features, fit_method
 from fastla._runtime.threads import num_threads, threads_for_jobs
 from fastla._solvers.kernel_pca import STORED_TOL, FusedTiles, KernelEigenpairs, Tiles, centred_eigenpairs, spans
 from fastla._solvers.lanczos import ROUGH, suits_lanczos
-from fastla._solvers.moments import lapack_threads, require_memory
+from fastla._solvers.moments import lapack_threads
 from fastla._solvers.operators import far_columns, project
 from fastla._solvers.sources import named_formula
 from fastla._solvers.svd import leading_signs, orthonormal, top_triplets
 from fastla.decomposition._base import NOT_NEGATIVE, POWER_STEPS, Decomposition, narrowed
+from fastla.decomposition._pca import _noise
 from fastla.pairwise import pairwise_kernels
 from fastla.pairwise._evaluate import unit_rows, values_of
 
@@ -138,6 +139,8 @@ class KernelPCA(Decomposition):
             raise ValueError("Cannot fit_inverse_transform with a precomputed kernel.")
         if self.kernel == "precomputed" and n != p:
             raise ValueError(f"With a precomputed kernel X must be a square matrix; got shape {x.shape}.")
+        if self.fit_inverse_transform:
+            require_memory(3 * n * n + n * p, f"fit_inverse_transform on {n} rows")
         self.X_fit_, self.gamma_ = x.copy() if self.copy_X else x, 1 / p if self.gamma is None else self.gamma
         self._kernel = self.kernel, self.gamma_, self.coef0, self.degree, self.kernel_params or {}
         self._tiles: dict[np.dtype, Tiles] = {}
@@ -162,11 +165,12 @@ class KernelPCA(Decomposition):
         found = top_triplets(x, min(k, x.shape[1]), center=True, tol=tol, seed=self._generator(), left=True)
         self._warn_unless(found.converged)
         assert found.left is not None
-        blur = math.sqrt(x.shape[0]) * math.hypot(*found.mean) / 2
-        roots = np.where(found.values > np.finfo(x.dtype).eps * max(8 * found.deviation, blur), found.values, 0)
+        root = math.sqrt(x.shape[0])
+        roots = found.values * np.logical_and.accumulate(found.values / root > _noise(found, found.mean, root, x.dtype))
         k = self._kept(roots, k)
         vectors, axes = found.left[:, :k], found.right[:k].T * (roots[:k] > 0)
         if (extra := k - vectors.shape[1]) > 0:
+            require_memory(4 * len(vectors) * k, f"n_components={k} on {len(vectors)} rows")
             vectors = orthonormal(np.hstack([vectors, self._generator().standard_normal((len(vectors), extra))]))
             axes, roots = np.pad(axes, ((0, 0), (0, extra))), np.pad(roots, (0, extra))
         signs, spread = leading_signs(vectors.T), np.where(roots[:k] > 0, roots[:k], np.inf) / math.sqrt(len(vectors))
@@ -214,8 +218,9 @@ class KernelPCA(Decomposition):
         x, cuts = self.X_fit_, spans(self.X_fit_.shape[0])
 
         def given(i: int, j: int) -> np.ndarray:
-            values = x[cuts[i], cuts[j]]
-            return (values.toarray() if is_sparse(x) else values).astype(dtype, copy=False)
+            """Of the symmetric part, which is all that variances depend on."""
+            values = x[cuts[i], cuts[j]].astype(dtype) / 2 + x[cuts[j], cuts[i]].T / 2
+            return values.toarray() if is_sparse(x) else values
 
         tile = given if self.kernel == "precomputed" else self._tiles_in(dtype).own
         return centred_eigenpairs(tile, x.shape[0], dtype, k, tol, self._generator(), self.max_iter)
@@ -234,14 +239,13 @@ class KernelPCA(Decomposition):
     def _tiles_in(self, dtype: np.dtype) -> Tiles:
         cache = self.__dict__.setdefault("_tiles", {})
         if dtype not in cache:
-            x, f = self.X_fit_, self._formula()
+            x, f = as_dense_or_csr(self.X_fit_, "X_fit_"), self._formula()
             cache[dtype] = Tiles(x, self._values) if f is None else FusedTiles(x, f, dtype)
         return cache[dtype]
 
     def _fit_inverse(self) -> None:
         """Kernel ridge regression from the coordinates back to X."""
         x, n, z = self.X_fit_, self.X_fit_.shape[0], self._coordinates_of_fit()
-        require_memory(3 * n * n + n * x.shape[1], f"fit_inverse_transform on {n} rows")
         target = (x.toarray() if is_sparse(x) else x).astype(FLOAT64)
         matrix = self._values(*[_with_a_column(z)] * 2)
         matrix.flat[:: n + 1] += self.alpha
@@ -281,7 +285,7 @@ class KernelPCA(Decomposition):
         if not hasattr(self, "dual_coef_"):
             raise NotFittedError("inverse_transform needs a fit with fit_inverse_transform=True.")
         z = self._coordinates(X)
-        tiles = Tiles(_with_a_column(self.X_transformed_fit_), self._values)
+        tiles = Tiles(_with_a_column(self._coordinates(self.X_transformed_fit_)), self._values)
         with num_threads(threads_for_jobs(self.n_jobs)):
             points = tiles.times(_with_a_column(z), self.dual_coef_)
         return points.astype(np.promote_types(z.dtype, self.eigenvectors_.dtype), copy=False)

@@ -10,10 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from fastla._checks import as_matrix, is_sparse, require_finite
+from fastla._checks import as_matrix, is_sparse, require_finite, require_memory
 from fastla._estimator import check_features, fit_method
 from fastla._solvers import nmf
-from fastla._solvers.moments import require_memory
 from fastla._solvers.operators import project, rescaled
 from fastla._solvers.progress import progress
 from fastla.decomposition._base import NOT_NEGATIVE, Decomposition
@@ -185,7 +184,7 @@ class NMF(Decomposition):
 
     def _solve(self, x: Any, unit: float, measure: bool) -> tuple[np.ndarray, float]:
         """W for ``x * unit`` and, if `measure`, its error."""
-        ht, other = rescaled(self.components_.T.astype(x.dtype, copy=False), True, _SAFE_PEAK)
+        ht, other = rescaled(as_matrix(self.components_, "components_").T.astype(x.dtype, copy=False), True, _SAFE_PEAK)
         if len(ht) != x.shape[1]:
             raise ValueError(f"components_ must have {x.shape[1]} columns; got shape {self.components_.shape}.")
         penalty = self._penalty(x.shape[1] * self.alpha_W, unit / other, other)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastla._checks import as_floats, as_matrix, as_number, as_sparse, as_weights, is_sparse, require_finite
+from fastla._checks import as_dense_or_csr, as_floats, as_number, as_weights, is_sparse, require_finite
 
 
 class LstsqResult(NamedTuple):
@@ -15,10 +15,6 @@ class LstsqResult(NamedTuple):
     x: np.ndarray
     residuals: Any
     rank: int | None
-
-
-def _operand(value: Any, name: str) -> Any:
-    return as_sparse(value, name) if is_sparse(value) else as_matrix(value, name)
 
 
 def lstsq(a: Any, b: ArrayLike, rcond: float | None = None, *, sample_weight: ArrayLike | None = None) -> LstsqResult:
@@ -48,7 +44,7 @@ def lstsq(a: Any, b: ArrayLike, rcond: float | None = None, *, sample_weight: Ar
     from fastla._solvers.least_squares import ITERATIVE_TOL, LeastSquares
     from fastla._solvers.regression import Regression, as_targets
 
-    x, y = _operand(a, "a"), as_floats(b, "b")
+    x, y = as_dense_or_csr(a, "a"), as_floats(b, "b")
     data = Regression(x, as_targets(y, x.shape[0], "b"), as_weights(sample_weight, x.shape[0]), False)
     cut = rcond is not None and as_number(rcond, "rcond", 0)
     try:
@@ -87,7 +83,7 @@ def condition_number(a: Any, *, center: bool = False, scale: bool = False) -> fl
     from fastla._solvers.moments import factor, lapack_threads
     from fastla._solvers.roots import column_norms
 
-    x = _operand(a, "a")
+    x = as_dense_or_csr(a, "a")
     try:
         if x.shape[0] < x.shape[1] and not (center or scale):
             x = x.T.tocsr() if is_sparse(x) else x.T

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastla._checks import as_matrix, as_number, as_sparse, is_sparse
+from fastla._checks import as_dense_or_csr, as_number, require_memory
 from fastla._solvers.svd import top_triplets
 
 
@@ -36,10 +36,11 @@ def svd(
         The entry of each row that is largest in size is positive. All three are float32 for float32 input, and
         float64 otherwise.
     """
-    x = as_sparse(X, "X") if is_sparse(X) else as_matrix(X, "X")
+    x = as_dense_or_csr(X, "X")
     k = min(x.shape) if k is None else k
     if not isinstance(k, numbers.Integral) or isinstance(k, bool) or not 1 <= int(k) <= min(x.shape):
         raise ValueError(f"k must be an integer from 1 to min(X.shape) = {min(x.shape)}; got {k!r}.")
+    require_memory(int(k) * sum(x.shape) * x.dtype.itemsize // 4, f"The singular vectors for k={k}, with workspace,")
     tol = None if tol is None else as_number(tol, "tol", 0)
     try:
         rng = np.random.default_rng(0 if random_state is None else random_state)

@@ -16,23 +16,24 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from fastla._checks import as_floats, as_weights, is_sparse, require_finite
 from fastla._estimator import check_features, fit_method
 from fastla._runtime.threads import num_threads, threads_for_jobs
-from fastla._solvers.logistic import LEAST_TOL, fit_logistic
+from fastla._solvers.logistic import Newton, fit_logistic
+from fastla._solvers.outliers import fit_despite_outliers
 from fastla._solvers.progress import progress
+from fastla._solvers.proximal import ProximalNewton
 from fastla.linear_model._base import LinearModel, require_target
 
 
 class LogisticRegression(ClassifierMixin, LinearModel):
-    """Binary or multinomial logistic regression with an L2 penalty or none, by Newton's method.
+    """Binary or multinomial logistic regression with an L2, L1 or elastic-net penalty or none, by Newton's method.
 
-    It minimises ``C * sum(weight * loss) + |coef|^2 / 2``.
+    It minimises ``C * sum(weight * loss) + l1_ratio * |coef|_1 + (1 - l1_ratio) * |coef|^2 / 2``.
 
     Parameters
     ----------
-    penalty : {"l2", None}, optional
-        None, like ``C=np.inf``, means no penalty. "l1" and "elasticnet" are refused.
+    penalty : {"l2", "l1", "elasticnet", None}, optional
+        The older spelling: "l2" and "l1" stand for an `l1_ratio` of 0 and 1, and None for ``C=np.inf``.
     C : float, default=1.0
     l1_ratio : float, default=0.0
-        Only 0 is supported.
     tol : float, default=1e-4
         The fit ends when the Newton decrement of the mean loss is at most `tol`. The objective is then about
         ``tol**2 / 2`` above its minimum, whatever the scales of the columns.
@@ -125,11 +126,7 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         y : array-like of shape (n_samples,)
         sample_weight : array-like of shape (n_samples,), optional
         """
-        strength = 0.0 if self.penalty is None else 1 / self.C
-        if strength and (self.penalty in ("l1", "elasticnet") or self.l1_ratio):
-            raise ValueError(
-                f"Only the L2 penalty is supported; got penalty={self.penalty!r}, l1_ratio={self.l1_ratio}."
-            )
+        strength, ratio = 0.0 if self.penalty is None else 1 / self.C, self._l1_ratio()
         x = check_features(self, X, reset=True, sparse="csr")
         labels, weights = self._labels(y, sample_weight, x.shape[0])
         start, classes, total = self._start(x.shape[1]), len(self.classes_), weights.sum()
@@ -139,10 +136,13 @@ class LogisticRegression(ClassifierMixin, LinearModel):
             column = np.full((x.shape[0], 1), self.intercept_scaling, x.dtype)
             x = sparse.hstack([x, column], "csr") if is_sparse(x) else np.hstack([x, column])
             start = start and (np.c_[start[0], start[1] / self.intercept_scaling], start[1])
-        tol, intercept = max(self.tol, LEAST_TOL), bool(self.fit_intercept) and not as_column
+        intercept, l1 = bool(self.fit_intercept) and not as_column, strength * ratio / total
+        problem = labels, classes, weights / total, strength * (1 - ratio) / total, intercept
         with num_threads(threads_for_jobs(self.n_jobs)), progress(self.verbose, "Newton", None, "steps") as report:
-            coef, offset, iterations, decrement = fit_logistic(
-                x, labels, classes, weights / total, strength / total, intercept, start, tol, self.max_iter, report
+            coef, offset, iterations, decrement, tol = fit_despite_outliers(
+                lambda x: ProximalNewton(x, *problem, l1=l1) if l1 else Newton(x, *problem),
+                lambda newton: fit_logistic(newton, start, self.tol, self.max_iter, report),
+                x,
             )
         if as_column:
             coef, offset = coef[:, :-1], coef[:, -1] * self.intercept_scaling
@@ -155,6 +155,15 @@ class LogisticRegression(ClassifierMixin, LinearModel):
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
+
+    def _l1_ratio(self) -> float:
+        if self.penalty == "elasticnet" and self.l1_ratio is None:
+            raise ValueError("l1_ratio must be specified when penalty is 'elasticnet'.")
+        ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty or "", self.l1_ratio or 0.0)
+        if self.l1_ratio and self.l1_ratio != ratio:
+            message = f"penalty={self.penalty!r} overrides l1_ratio={self.l1_ratio}; leave out one of them."
+            warnings.warn(message, stacklevel=4)
+        return ratio
 
     def _labels(self, y: Any, sample_weight: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
         """Set `classes_`, and return each row's class number and whole weight."""

@@ -16,7 +16,7 @@ _ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "inf
 _SPARSE = {"euclidean", "sqeuclidean", "manhattan", "cosine"}
 _BOOLEAN = {"dice", "jaccard", "rogerstanimoto", "russellrao", "sokalsneath", "yule"}
 _OTHER = {"braycurtis", "canberra", "correlation", "hamming", "haversine", "mahalanobis", "precomputed", "seuclidean"}
-NAMES = {*POWERS, *_ALIASES, *_SPARSE, *_BOOLEAN, *_OTHER, "minkowski"}
+NAMES = {*POWERS, *_ALIASES, *_SPARSE, *_BOOLEAN, *_OTHER, "minkowski", "nan_euclidean"}
 
 
 def resolve(metric: Any, p: float | None, given: dict[str, Any] | None, x: Any) -> tuple[Any, dict[str, Any]]:
@@ -32,8 +32,10 @@ def resolve(metric: Any, p: float | None, given: dict[str, Any] | None, x: Any) 
         params = {name: value for name, value in params.items() if value is not None}
         named = [name for name, power in POWERS.items() if power == p and not params]
         metric, params = (named[0], {}) if named else (metric, params | {"p": p})
-    if is_sparse(x) and (metric not in _SPARSE or params):
+    if is_sparse(x) and metric != "precomputed" and (metric not in _SPARSE or params):
         raise ValueError(f"metric={metric!r} needs dense X; sparse X takes {', '.join(sorted(_SPARSE))}.")
+    if metric == "nan_euclidean" and params:
+        raise ValueError(f"metric={metric!r} does not take the metric_params {sorted(params)}.")
     needed = {"seuclidean": "V", "mahalanobis": "VI"}.get(metric)
     if metric == "mahalanobis" and "V" in params:
         params["VI"] = np.linalg.inv(params.pop("V"))
@@ -56,6 +58,31 @@ def _mend_powers(out: np.ndarray, a: np.ndarray, b: np.ndarray, p: float, w: Any
             out[i, lost[i]] = peak[:, 0] * np.linalg.norm(gaps / peak, p, axis=1)
 
 
+def _with_gaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Euclidean distances over the columns that two rows share, scaled up to all; infinite if they share none."""
+    out = np.empty((len(a), len(b)))
+    with np.errstate(all="ignore"):
+        for row, line in zip(a, out, strict=True):
+            squares = np.square(np.subtract(b, row, dtype=float))
+            line[:] = np.sqrt(np.nansum(squares, axis=1) * len(row) / (squares >= 0).sum(axis=1))
+    return np.where(np.isnan(out), math.inf, out)
+
+
+def stored_entries(graph: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The row, column and distance of each edge of a CSR graph."""
+    rows = np.repeat(np.arange(graph.shape[0]), np.diff(graph.indptr))
+    return rows, graph.indices.astype(np.int64), graph.data.astype(float)
+
+
+def nearest_stored(graph: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `k` shortest edges of each row."""
+    if (least := np.diff(graph.indptr).min()) < k:
+        raise ValueError(f"Each row of the precomputed graph X must store {k} distances, but one has only {least}.")
+    rows, columns, values = stored_entries(graph)
+    places = np.lexsort((values, rows))[graph.indptr[:-1, None] + np.arange(k)]
+    return values[places], columns[places]
+
+
 def distances(metric: Any, params: dict[str, Any], a: Any, b: Any) -> np.ndarray:
     """A new matrix of the distances from each row of `a` to each of `b`."""
     if callable(metric) and (is_sparse(a) or is_sparse(b)):
@@ -70,6 +97,8 @@ def distances(metric: Any, params: dict[str, Any], a: Any, b: Any) -> np.ndarray
     a = a.toarray() if is_sparse(a) else a
     if metric == "precomputed":
         return a.copy()
+    if metric == "nan_euclidean":
+        return _with_gaps(a, b)
     if metric == "haversine":
         north, east = (np.sin(np.subtract.outer(a[:, j], b[:, j], dtype=float) / 2) ** 2 for j in range(2))
         return 2 * np.arcsin(np.sqrt(np.clip(north + np.outer(np.cos(a[:, 0]), np.cos(b[:, 0])) * east, 0, 1)))

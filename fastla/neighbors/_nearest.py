@@ -13,11 +13,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
-from fastla._checks import as_count, as_number, is_sparse, require_finite
+from fastla._checks import as_count, as_floats, is_sparse, memory_limit, require_finite, require_memory
 from fastla._estimator import check_features, fit_method
 from fastla._runtime.threads import get_num_threads, num_threads, threads_for_jobs
 from fastla._solvers.top_k import smallest
-from fastla.neighbors._metrics import NAMES, POWERS, distances, resolve
+from fastla.neighbors._metrics import NAMES, POWERS, distances, nearest_stored, resolve, stored_entries
 from fastla.pairwise._evaluate import values_of
 from fastla.pairwise._top_k import top_k
 
@@ -26,6 +26,11 @@ _TREE_FEATURES = 10
 _TREE_ROWS = 2000  # times 2 to the power of the features: from here a tree beats the fused Euclidean search
 _TREE_RANGE = 1e-20, 1e20  # of the largest coordinate, so that a tree's powers of differences stay finite
 _THREADED_QUERIES = 256
+_PAIR_CELLS = 7  # of memory for a pair within a radius, while the result is put together
+
+
+def _require_pairs(count: int) -> None:
+    require_memory(_PAIR_CELLS * count, f"The result, with {count:,} pairs or more within this radius,")
 
 
 class NearestNeighbors(BaseEstimator):
@@ -40,7 +45,7 @@ class NearestNeighbors(BaseEstimator):
     leaf_size : int, default=30
         Of that tree.
     metric : str or callable, default="minkowski"
-        As in scikit-learn, except "nan_euclidean" and "sokalmichener". "precomputed" must be dense.
+        As in scikit-learn, except "sokalmichener". In a sparse "precomputed" X only stored entries are neighbours.
     p : float, default=2
         The power of "minkowski".
     metric_params : dict, optional
@@ -101,7 +106,8 @@ class NearestNeighbors(BaseEstimator):
         return state | {"_trees": []} if "_trees" in state else state
 
     def _valid(self, x: Any) -> Any:
-        require_finite(values_of(x), "X")
+        values = values_of(x)
+        require_finite(values[~np.isnan(values)] if self.effective_metric_ == "nan_euclidean" else values, "X")
         if self.effective_metric_ == "precomputed":
             check_non_negative(x, "a precomputed distance matrix")
         return x
@@ -149,6 +155,8 @@ class NearestNeighbors(BaseEstimator):
 
     def _nearest(self, queries: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
         metric, x = self.effective_metric_, self._fit_X
+        if metric == "precomputed" and is_sparse(queries):
+            return nearest_stored(queries, k)
         fused = metric in ("euclidean", "sqeuclidean", "cosine") and not (is_sparse(x) or self.effective_metric_params_)
         if (tree := self._tree(queries, _TREE_ROWS / k**0.5 if fused else 20)) is not None:
             workers = get_num_threads() if len(queries) >= _THREADED_QUERIES else 1
@@ -182,10 +190,11 @@ class NearestNeighbors(BaseEstimator):
         if k + own > self.n_samples_fit_:
             sizes = f"n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}, n_samples = {queries.shape[0]}"
             raise ValueError(f"Expected n_neighbors {'<' if own else '<='} n_samples_fit, but {sizes}.")
+        require_memory((4 + own) * queries.shape[0] * k, f"The result for {queries.shape[0]} rows and n_neighbors={k}")
         with num_threads(threads_for_jobs(self.n_jobs)):
             found, indices = self._nearest(queries, k + own)
         if not np.isfinite(found).all():
-            raise ValueError("Some distances between the rows of X are NaN or overflow; scale X down.")
+            raise ValueError("Some distances between the rows of X are not defined, or overflow; scale X down.")
         if own:
             others = indices != np.arange(len(indices))[:, None]
             others[others.all(axis=1), -1] = False  # copies of a row may have crowded it out
@@ -195,19 +204,28 @@ class NearestNeighbors(BaseEstimator):
     def _within(self, X: Any, radius: float | None, ordered: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The distances, indices and row pointers of a CSR matrix."""
         queries, n = self._queries(X), self.n_samples_fit_
-        radius = self.radius if radius is None else radius
-        radius = radius if radius == math.inf else as_number(radius, "radius", 0)
-        if (tree := self._tree(queries, 20)) is not None:
-            pairs = KDTree(queries).sparse_distance_matrix(tree, radius, self._power(), output_type="ndarray")
+        radii = as_floats(self.radius if radius is None else radius, "radius")
+        if radii.shape not in ((), queries.shape[:1]) or not (radii >= 0).all():
+            raise ValueError(f"radius must be a number of at least 0, or one for each query; got {radii}.")
+        tree, radii = None if radii.ndim else self._tree(queries, 20), np.broadcast_to(radii, queries.shape[:1])
+        if self.effective_metric_ == "precomputed" and is_sparse(queries):
+            rows, indices, found = stored_entries(queries)
+            cells, found = (a[found <= radii[rows]] for a in (rows * n + indices, found))
+        elif tree is not None:
+            own, power = KDTree(queries), self._power()
+            if len(queries) * n * _PAIR_CELLS * 8 > memory_limit():
+                _require_pairs(int(own.count_neighbors(tree, radii[0], power)))
+            pairs = own.sparse_distance_matrix(tree, radii[0], power, output_type="ndarray")
             order = np.argsort(cells := pairs["i"] * n + pairs["j"])
             cells, found = cells[order], pairs["v"][order]
         else:
-            parts, done = [], 0
+            parts, done, count = [], 0, 0
             with num_threads(threads_for_jobs(self.n_jobs)):
                 for block in self._blocks(queries):
-                    near = np.flatnonzero(block <= radius)
-                    parts.append((near + done, block.ravel()[near].astype(float)))
-                    done += block.size
+                    near = np.flatnonzero(block <= radii[done : done + len(block), None])
+                    _require_pairs(count := count + len(near))
+                    parts.append((near + done * n, block.ravel()[near].astype(float)))
+                    done += len(block)
             cells, found = map(np.concatenate, zip(*parts, strict=True))
         rows, indices = np.divmod(cells, n)
         if X is None:
@@ -221,7 +239,7 @@ class NearestNeighbors(BaseEstimator):
         """Find the rows within `radius` of each query, its boundary included.
 
         The parameters and results are as in `kneighbors`, but a result is an object array with an array for each query.
-        That is in order of distance if `sort_results`, and otherwise of index.
+        That is in order of distance if `sort_results`, and otherwise of index. `radius` may have an entry a query.
         """
         *flat, indptr = self._within(X, radius, sort_results)
         spans = list(map(slice, indptr[:-1].tolist(), indptr[1:].tolist()))
@@ -249,5 +267,6 @@ class NearestNeighbors(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
-        tags.input_tags.sparse = not tags.input_tags.pairwise
+        tags.input_tags.allow_nan = self.metric == "nan_euclidean"
+        tags.input_tags.sparse = not tags.input_tags.allow_nan
         return tags

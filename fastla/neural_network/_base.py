@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, Options, StrOptions
 
-from fastla._checks import FLOAT64, as_floats, as_weights, require_finite, working_dtype
+from fastla._checks import FLOAT64, as_floats, as_weights, require_finite, require_memory, working_dtype
 from fastla._estimator import check_features, fit_method
 from fastla._solvers.layers import ACTIVATIONS
 from fastla._solvers.mlp import Trainer, forward
@@ -126,6 +126,8 @@ class BaseMLP(BaseEstimator):
             raise ValueError(f"X and y have inconsistent numbers of samples: {x.shape[0]} and {len(targets)}.")
         weights = as_weights(sample_weight, len(targets))
         units, random = [x.shape[1], *self._hidden_units(), outputs], check_random_state(self.random_state)
+        cells = 7 * sum(a * b for a, b in itertools.pairwise(units))  # weights, gradient, moments and their copies
+        require_memory(cells * x.dtype.itemsize // 8, f"Training with hidden_layer_sizes={self.hidden_layer_sizes}")
         if fresh:
             self._start(units, link, x.dtype, random)
         coefs, intercepts = self._layers()
@@ -147,7 +149,7 @@ class BaseMLP(BaseEstimator):
         trainer = Trainer(x, targets, weights, units, kinds, float(self.alpha), self._batch(len(rows)))
         for view, array in zip(trainer.split(trainer.parameters), coefs + intercepts, strict=True):
             view[...] = array
-        if fresh:
+        if fresh or not hasattr(self, "_untrained_loss"):  # the weights may have been set by hand
             self._untrained_loss = trainer.loss(rows[:_PROBE])
 
         if self.solver == "lbfgs":

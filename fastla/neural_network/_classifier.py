@@ -88,6 +88,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     hidden_layer_sizes: Any = (100,)
     activation: str = "relu"
+    _sparse_labels = False
 
     @available_if(has_stochastic_solver)
     @fit_method

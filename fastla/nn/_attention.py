@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastla._checks import FLOAT32, FLOAT64, as_count, as_floats, as_number
+from fastla._checks import FLOAT32, FLOAT64, as_count, as_floats, as_number, require_memory
 from fastla._solvers.attention import attention_forward, attention_gradients, attention_weights
 from fastla.kernels.attention.blocks import ADDITIVE, BOOLEAN, LOG2E, UNMASKED, Problem
 from fastla.nn._arrays import as_common_floats, as_shaped
@@ -78,6 +78,8 @@ def attention(
         Only if `return_state`. It refers to `output`, which must not be changed until the state has been used.
     """
     call = _prepare(q, k, v, attn_mask, is_causal, scale, window, align)
+    if return_weights:
+        require_memory(math.prod(call.shape) * call.k.shape[-2] * call.q.itemsize // 8, "return_weights")
     out, stats = _forward(call, return_weights or return_state)
     results: list[Any] = [out]
     if return_weights:

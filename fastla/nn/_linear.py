@@ -76,7 +76,12 @@ def gradients(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`layer_backward` for any leading axes."""
     grad = as_shaped(grad_output, "grad_output", (*x.shape[:-1], len(weight)), x.dtype).reshape(-1, len(weight))
-    dx, dw, db = layer_backward(grad, x.reshape(-1, x.shape[-1]), weight, code, saved)
+    rows = x.reshape(-1, x.shape[-1])
+    dx, dw, db = layer_backward(grad, rows, weight, code, saved)
+    # NaN or infinity anywhere in x reaches every row of dw. In padding, whose output nothing used, it must not count.
+    if not np.isfinite(dw[0]).all() and not (used := grad.any(axis=1)).all():
+        dx[...] = 0
+        dx[used], dw, db = layer_backward(grad[used], rows[used], weight, code, None if saved is None else saved[used])
     return dx.reshape(x.shape), dw, db
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastla._checks import FLOAT32, FLOAT64, as_matrix, as_sparse, is_sparse, require_finite
+from fastla._checks import FLOAT32, FLOAT64, as_dense_or_csr, is_sparse, require_finite
 from fastla._runtime.team import launch, threads_for
 from fastla._solvers.products import gram_matrix, multiply
 from fastla._solvers.sources import kernel_matrix, make_source, planned
@@ -15,14 +15,15 @@ from fastla.kernels.panel.formula import ABSOLUTE, COSINE, DOT, PLAIN, ROOT
 from fastla.kernels.sparse import to_csr
 
 _SAFE_NORMS = {FLOAT32: (1e-20, 1e30), FLOAT64: (1e-250, 1e290)}  # sums of squares that neither underflow nor overflow
+_LONGEST_FLOAT32 = 1 << 17  # terms, beyond which a sum in float32 can lose its fifth digit
 
 
 def check_pair(X: Any, Y: Any) -> tuple[Any, Any]:
     """Both as arrays or both as CSR, of one dtype. The second is the first itself if Y is None or X."""
-    x = as_sparse(X, "X") if is_sparse(X) else as_matrix(X, "X")
+    x = as_dense_or_csr(X, "X")
     if Y is None or Y is X:
         return x, x
-    y = as_sparse(Y, "Y") if is_sparse(Y) else as_matrix(Y, "Y")
+    y = as_dense_or_csr(Y, "Y")
     if x.shape[1] != y.shape[1]:
         raise ValueError(f"X and Y must have the same number of columns; got {x.shape[1]} and {y.shape[1]}.")
     if x.dtype != y.dtype:
@@ -46,7 +47,8 @@ def evaluate(f: Formula, x: Any, y: Any) -> np.ndarray:
     low, high = _SAFE_NORMS[x.dtype]
     if x.dtype == FLOAT32:
         tiny = f.finish == ROOT and (_has_tiny_row(x, left.norms) or _has_tiny_row(y, right.norms))
-        if tiny or largest > high or 0 < largest < low or not (f.gamma == 0 or low < f.gamma < high):
+        long = not is_sparse(x) and x.shape[1] > _LONGEST_FLOAT32
+        if tiny or long or largest > high or 0 < largest < low or not (f.gamma == 0 or low < f.gamma < high):
             wide = x.astype(FLOAT64)
             with np.errstate(over="ignore"):
                 return evaluate(f, wide, wide if y is x else y.astype(FLOAT64)).astype(FLOAT32)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastla._checks import as_floats, as_matrix, as_number, as_sparse, is_sparse, require_finite
+from fastla._checks import as_dense_or_csr, as_floats, as_number, is_sparse, require_finite
 from fastla._runtime.threads import num_threads, threads_for_jobs
 from fastla._solvers.sources import named_formula
 from fastla.kernels.panel import Formula
@@ -226,7 +226,7 @@ def pairwise_kernels(
     if callable(metric):
         return _by_callable(metric, X, Y, params)
     if metric == "precomputed":
-        x = as_sparse(X, "X") if is_sparse(X) else as_matrix(X, "X")
+        x = as_dense_or_csr(X, "X")
         require_finite(values_of(x), "X")
         if x.shape[1] != (rows := np.shape(x if Y is None else Y)[0]):
             raise ValueError(f"A precomputed X must have {rows} columns, one for each row of Y; got shape {x.shape}.")

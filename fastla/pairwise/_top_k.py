@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastla._checks import as_count, as_floats, is_sparse, require_finite, require_matrix
+from fastla._checks import as_count, as_floats, is_sparse, require_finite, require_matrix, require_memory
 from fastla._solvers.top_k import METRICS, Exclusions, NotFiniteError, exclusions, search
 
 
@@ -44,6 +44,7 @@ def top_k(
     require_matrix(corpus.shape, "corpus")
     if queries.shape[1] != corpus.shape[1]:
         raise ValueError(f"queries has {queries.shape[1]} columns, but corpus has {corpus.shape[1]}.")
+    require_memory(3 * len(queries) * k, f"The result for {len(queries)} queries, which has k={k} places for each,")
     left_out = None if exclude is None else _as_exclusions(exclude, len(queries), len(corpus))
     try:
         scores, indices = search(queries, corpus, k, METRICS[metric], left_out)

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _num_samples, check_array, check_is_fitted, column_or_1d
 
-from fastla._checks import FLOAT32, FLOAT64, as_weights, is_sparse, require_finite
+from fastla._checks import FLOAT32, FLOAT64, as_floats, as_sparse, as_weights, is_sparse, require_finite
 from fastla._estimator import check_features
 from fastla._solvers.expansion import Expansion
 from fastla._solvers.sources import named_formula
@@ -178,7 +178,11 @@ class BaseSVM(BaseEstimator):
 
     def _build_expansion(self) -> Expansion:
         name, counts, basis = self._kernel_spec[0], self.n_support_, self.support_vectors_
-        dual = self.dual_coef_.toarray() if is_sparse(self.dual_coef_) else self.dual_coef_
+        dual = self.dual_coef_
+        if is_sparse(dual):
+            dual = as_sparse(dual, "dual_coef_").toarray() if dual.shape[1] else np.empty(dual.shape)
+        if len(self.support_):
+            basis = (as_sparse if is_sparse(basis) else as_floats)(basis, "support_vectors_")
         columns, rows = pair_columns(len(counts)), np.arange(len(self.support_))
         if name == "precomputed":
             basis, rows = None, self.support_.astype(np.int64)

@@ -14,6 +14,8 @@ from fastla.svm._kernel import pair_columns
 
 def tally(decisions: np.ndarray, classes: int, soft: bool) -> np.ndarray:
     """Each class's votes, with its margins as a fraction if `soft`. Two classes keep their one decision."""
+    if classes * (classes - 1) != 2 * decisions.shape[1]:
+        raise ValueError(f"classes_ has {classes} entries, which does not agree with the other fitted attributes.")
     if classes == 2:
         return decisions
     votes = np.empty((len(decisions), classes))

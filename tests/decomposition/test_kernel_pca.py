@@ -135,3 +135,15 @@ def test_errors_and_warnings(rng):
         KernelPCA(2, kernel="poly", degree=9).fit(X * 1e40)
     with pytest.raises(MemoryError, match="lower n_components"):
         KernelPCA(kernel="rbf").fit(np.ones((1_000_000, 1)))
+
+
+def test_a_huge_column_hides_no_linear_component(rng, dtype):
+    X = (rng.normal(size=(400, 4)) * [1e7, 1, 1, 1]).astype(dtype)
+    exact = np.linalg.svd(X - X.mean(axis=0, dtype=float), compute_uv=False) ** 2
+    assert_allclose(KernelPCA().fit(X).eigenvalues_, exact, rtol=1e-4)
+
+
+def test_a_precomputed_matrix_counts_by_its_symmetric_part(rng):
+    X, skew = rng.normal(size=(20, 4)), rng.normal(size=(20, 20))
+    model = KernelPCA(3, kernel="precomputed").fit(X @ X.T + skew - skew.T)
+    assert_allclose(model.eigenvalues_, KernelPCA(3).fit(X).eigenvalues_)

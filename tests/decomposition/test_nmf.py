@@ -8,7 +8,6 @@ from sklearn.feature_extraction.text import TfidfTransformer
 
 import fastla
 from fastla.decomposition import NMF
-from tests.storage import DENSE, SPARSE
 
 HEAVY = pytest.mark.process
 LOSSES = ["frobenius", "kullback-leibler"]
@@ -98,14 +97,6 @@ def test_large_input_on_any_number_of_threads(rng, loss):
     assert model.reconstruction_err_ == pytest.approx(error(X, results[0], model.components_, loss))
 
 
-@pytest.mark.parametrize("store", (DENSE | SPARSE).values(), ids=DENSE | SPARSE)
-def test_storage_changes_nothing(rng, store):
-    X = counts(rng, 30, 12)
-    assert_allclose(
-        NMF(3, tol=0, max_iter=2).fit_transform(store(X)), NMF(3, tol=0, max_iter=2).fit_transform(X), atol=1e-6
-    )
-
-
 def test_a_custom_start_is_used_and_left_intact(rng):
     W, H = rng.random((20, 3)), rng.random((3, 8))
     W.flags.writeable = H.flags.writeable = False
@@ -138,3 +129,18 @@ def test_newsgroup_topics(data_folder):
     topics = [set(words[np.argsort(-row)[:10]]) for row in model.components_]
     for theme in {"god", "jesus", "bible"}, {"key", "encryption", "clipper"}, {"drive", "scsi"}, {"game", "team"}:
         assert any(theme <= topic for topic in topics)
+
+
+@pytest.mark.parametrize(("loss", "offset"), [("frobenius", 3e3), ("kullback-leibler", 10)])
+def test_components_that_are_alike_are_told_apart(rng, dtype, loss, offset):
+    W, H = rng.random((40, 3)), rng.random((3, 20)) + offset
+    model = NMF(3, beta_loss=loss, tol=0.1).fit((W @ H).astype(dtype)).set_params(tol=1e-4)
+    model.components_ = H.astype(dtype)
+    assert_allclose(model.transform((W @ H).astype(dtype)), W, atol=0.02)
+
+
+def test_the_divergence_of_a_close_float32_fit_does_not_cancel(rng):
+    X = (rng.random((50, 20)) + 1e4).astype(np.float32)
+    model = NMF(1, beta_loss="kullback-leibler")
+    fit = model.fit_transform(X).astype(float) @ model.components_
+    assert model.reconstruction_err_ == pytest.approx(np.sqrt(2 * (X * np.log(X / fit) - X + fit).sum()), rel=1e-3)

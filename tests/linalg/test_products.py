@@ -9,7 +9,7 @@ from scipy import sparse
 import fastla
 from fastla import gram, matmul
 from fastla._runtime.machine import BLOCK_BYTES, KC, MC, MR, NV, VECTOR_BYTES
-from tests.storage import DENSE, LAYOUTS
+from tests.storage import LAYOUTS
 
 
 def around(*sizes):
@@ -148,12 +148,6 @@ def test_centred_gram_far_from_the_origin(rng, dtype, offset):
     X = (rng.normal(size=(3000, 3)) + offset).astype(dtype)
     expected = np.cov((X - dtype(offset)).astype(np.float64).T) * 2999
     assert_allclose(gram(X, center=True), expected, atol=3000 * 20 * np.finfo(dtype).eps)
-
-
-@pytest.mark.parametrize("storage", DENSE)
-def test_gram_of_any_storage(rng, storage):
-    X = rng.normal(size=(50, 7))
-    assert_allclose(gram(DENSE[storage](X), center=True), np.cov(X.T) * 49)
 
 
 @pytest.mark.parametrize(

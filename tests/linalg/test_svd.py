@@ -10,7 +10,6 @@ from fastla._solvers import svd as solver
 from fastla._solvers.operators import Operator
 from fastla.linalg._svd import svd
 from tests.spectra import singular_values, with_spectrum
-from tests.storage import DENSE, SPARSE
 
 
 def certify(X, k, roundings=200, **options):
@@ -85,13 +84,6 @@ def test_default_captures_the_energy_of_a_cluster_wider_than_a_block():
 def test_a_dominant_value_does_not_hide_the_others(rng, dtype, route):
     X = (rng.normal(size=(700, 500)) + 300).astype(dtype)
     assert_allclose(svd(X, 6)[1], singular_values(X)[:6], rtol=1e-3)
-
-
-@pytest.mark.parametrize("store", (DENSE | SPARSE).values(), ids=DENSE | SPARSE)
-def test_storage_changes_nothing(rng, store):
-    X = rng.normal(size=(30, 9)) * (rng.random((30, 9)) < 0.5)
-    for ours, expected in zip(svd(store(X), 4), svd(X, 4), strict=True):
-        assert_allclose(ours, expected, atol=1e-11)
 
 
 def test_threads_change_no_bit(rng, route):

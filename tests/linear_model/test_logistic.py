@@ -3,10 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import sparse, special
+from scipy import optimize, sparse, special
 from sklearn import linear_model as reference
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
+from fastla._solvers import proximal
 from fastla.linear_model import LogisticRegression
 
 
@@ -18,13 +20,15 @@ def problem(rng, n, p, classes):
 
 
 def gradient(model, X, y, w):
-    """Of the objective over C and the total weight."""
+    """The shortest subgradient of the objective over C and the total weight."""
     scores = X @ model.coef_.T + model.intercept_
     if len(model.coef_) == 1:
         r = special.expit(scores) - y[:, None]
     else:
         r = special.softmax(scores, axis=1) - np.eye(len(model.coef_))[y]
-    return np.c_[(r.T * w) @ X + model.coef_ / model.C, w @ r * model.fit_intercept] / w.sum()
+    slope, l1 = (r.T * w) @ X + (1 - model.l1_ratio) * model.coef_ / model.C, model.l1_ratio / model.C
+    slope += np.where(model.coef_ == 0, -np.clip(slope, -l1, l1), l1 * np.sign(model.coef_))
+    return np.c_[slope, w @ r * model.fit_intercept] / w.sum()
 
 
 @given(st.integers(6, 300), st.integers(1, 130), st.sampled_from([2, 2, 3, 5]), st.integers(0, 2**32))
@@ -50,6 +54,8 @@ def test_float32_hessians_reach_the_optimum(rng, dtype, p, classes):
         (2, {"class_weight": "balanced"}),
         (3, {"class_weight": {"a": 3}, "C": 0.2}),
         (3, {"C": np.inf}),
+        (3, {"solver": "saga", "l1_ratio": 1, "C": 0.3, "max_iter": 9999}),
+        (2, {"solver": "liblinear", "l1_ratio": 1}),
         (2, {"solver": "liblinear", "intercept_scaling": 0.3}),
     ],
 )
@@ -100,8 +106,60 @@ def test_running_out_of_steps_warns_and_a_warm_start_goes_on(rng):
 
 @pytest.mark.parametrize(
     ("params", "message"),
-    [({"l1_ratio": 0.5}, "l1_ratio"), ({"penalty": "l1"}, "penalty"), ({"class_weight": {0: -1}}, "class_weight")],
+    [({"penalty": "elasticnet", "l1_ratio": None}, "l1_ratio"), ({"class_weight": {0: -1}}, "class_weight")],
 )
 def test_what_is_not_supported_is_named(rng, params, message):
     with pytest.raises(ValueError, match=message):
         LogisticRegression(**params).fit(*problem(rng, 20, 2, 2))
+
+
+@given(st.integers(6, 200), st.integers(1, 130), st.sampled_from([2, 2, 3, 4]), st.integers(0, 2**32))
+def test_zero_is_a_subgradient_with_an_l1_term(n, p, classes, seed):
+    rng = np.random.default_rng(seed)
+    (X, y), w = problem(rng, n, p, classes), rng.random(n)
+    X = np.c_[X, X[:, : seed % 5 // 3]]
+    model = LogisticRegression(C=10 ** rng.uniform(-2, 3), l1_ratio=rng.choice([1, 1, 0.5, 0.01]), tol=1e-9)
+    model.set_params(fit_intercept=seed % 4 > 0).fit(sparse.csr_array(X) if seed % 3 == 0 else X, y, w)
+    assert np.abs(gradient(model, X, y, w)).max() < 1e-8
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_an_l1_fit_that_is_too_large_for_its_hessian(rng, monkeypatch, classes):
+    monkeypatch.setattr(proximal, "LARGEST_DIRECT", 0)
+    X, y = problem(rng, 200, 150, classes)
+    model = LogisticRegression(l1_ratio=1, tol=1e-8).fit(X + 1e4, y)
+    model.intercept_ += 1e4 * model.coef_.sum(axis=1)
+    assert np.abs(gradient(model, X, y, np.ones(200))).max() < 1e-8
+    assert 0.1 < np.mean(model.coef_ == 0) < 0.9
+
+
+def test_the_older_spelling_of_a_penalty_wins(rng):
+    X, y = problem(rng, 60, 8, 2)
+    assert_allclose(LogisticRegression("l1").fit(X, y).coef_, LogisticRegression(l1_ratio=1).fit(X, y).coef_)
+    with pytest.warns(UserWarning, match="overrides l1_ratio"):
+        assert_allclose(LogisticRegression("l2", l1_ratio=1).fit(X, y).coef_, LogisticRegression().fit(X, y).coef_)
+
+
+@pytest.mark.parametrize("size", [1e11, 1e15, 1e30])
+@pytest.mark.parametrize("own", range(4))
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+def test_a_huge_entry_only_demands_that_its_class_has_the_largest_slope(rng, store, own, size):
+    X = rng.normal(size=(300, 2))
+    y = np.digitize(2 * X[:, 0] + X[:, 1] + rng.logistic(size=300), [0, 1.5, 3])
+
+    def objective(theta):
+        coef, intercept = theta[:8].reshape(4, 2), theta[8:]
+        return (coef**2).sum() / 2 - special.log_softmax(X @ coef.T + intercept, axis=1)[np.arange(300), y].sum()
+
+    largest = {"type": "ineq", "fun": lambda theta: theta[2 * own] - np.delete(theta[:8:2], own)}
+    expected = optimize.minimize(objective, np.zeros(12), constraints=largest, tol=1e-11).x[:8].reshape(4, 2)
+    model = LogisticRegression().fit(store(np.r_[X, [[size, 0]]]), np.r_[y, own])
+    assert_allclose(model.coef_, expected, atol=1e-3)
+
+
+def test_huge_entries_in_every_class_are_taken_as_they_are(rng):
+    X, y = problem(rng, 300, 3, 3)
+    X[:30, 0] = 1e12
+    model = LogisticRegression(C=np.inf).fit(X, y)
+    assert_allclose(model.predict_proba(X), clone(model).fit(X / [1e12, 1, 1], y).predict_proba(X / [1e12, 1, 1]), 1e-3)
+    assert model.predict_proba(X).min() > 1e-3

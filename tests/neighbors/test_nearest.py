@@ -124,3 +124,29 @@ def test_sparse_float32_keeps_its_digits(rng, metric, scale, shift):
 def test_distances_that_overflow_are_an_error():
     with pytest.raises(ValueError, match="overflow"):
         NearestNeighbors(n_neighbors=1, metric="manhattan").fit(np.float32([[3e38], [-3e38]])).kneighbors()
+
+
+def test_a_sparse_graph_offers_only_its_stored_entries(rng):
+    X = rng.normal(size=(30, 3))
+    exact = NearestNeighbors(n_neighbors=3).fit(X)
+    graph = exact.kneighbors_graph(X, 6, "distance")
+    model = NearestNeighbors(n_neighbors=3, metric="precomputed").fit(graph)
+    np.testing.assert_array_equal(model.kneighbors(), exact.kneighbors())
+    assert (model.radius_neighbors_graph(graph, np.inf, "distance") != graph).nnz == 0
+    assert model.radius_neighbors_graph(graph, 0).nnz == 30
+    with pytest.raises(ValueError, match="must store 7 distances"):
+        model.kneighbors(graph, 7)
+
+
+def test_a_radius_for_each_query(rng):
+    X, radii = rng.normal(size=(300, 2)), rng.random(300)
+    graph = NearestNeighbors().fit(X).radius_neighbors_graph(X, radii)
+    np.testing.assert_array_equal(graph.toarray(), cdist(X, X) <= radii[:, None])
+
+
+def test_distances_over_the_columns_that_are_not_missing():
+    X = np.array([[0, 0, np.nan], [3, np.nan, 1], [np.nan, np.nan, 3]]) + 1e9
+    model = NearestNeighbors(metric="nan_euclidean").fit(X)
+    np.testing.assert_allclose(model.kneighbors(n_neighbors=1)[0][:, 0], np.sqrt([27, 12, 12]))
+    with pytest.raises(ValueError, match="not defined"):
+        model.kneighbors(n_neighbors=2)

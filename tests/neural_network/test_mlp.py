@@ -15,7 +15,6 @@ from fastla._solvers.mlp import Trainer
 from fastla.kernels.mlp import BINARY, POISSON, SOFTMAX, SQUARED
 from fastla.neural_network import MLPClassifier, MLPRegressor
 from tests.nn import reference
-from tests.storage import DENSE, SPARSE
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -141,17 +140,6 @@ def test_wide_layers_on_any_threads(rng, dtype, density, units):
     assert models[0].predict_proba(X).dtype == dtype
 
 
-@pytest.mark.parametrize("storage", [*DENSE, *SPARSE])
-def test_storage(X, storage):
-    X[X < -0.5] = 0
-    y, stored = TARGETS["continuous"](X), (DENSE | SPARSE)[storage](X)
-    model, plain = make("continuous").fit(stored, y), make("continuous").fit(X, y)
-    assert_same(model, plain)
-    for array in model.coefs_ + model.intercepts_:
-        array.flags.writeable = False
-    reference.close(model.predict(stored), plain.predict(X))
-
-
 def test_labels_in_other_containers(X):
     y, labels = TARGETS["binary"](X), TARGETS["multilabel"](X)
     expected = make("binary").fit(X, y).predict(X).tolist()
@@ -273,3 +261,10 @@ def test_mnist(data_folder):
 @parametrize_with_checks([MLPClassifier(max_iter=100), MLPRegressor(max_iter=100)])
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+def test_training_goes_on_from_weights_that_were_set_by_hand(X):
+    y = TARGETS["continuous"](X)
+    trained, copied = make("continuous").fit(X, y), make("continuous")
+    vars(copied).update({name: value for name, value in vars(trained).items() if name.endswith("_")})
+    assert copied.partial_fit(X, y).loss_ < trained.loss_curve_[0]

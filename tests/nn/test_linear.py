@@ -11,7 +11,6 @@ import fastla
 from fastla.nn import SGD, Linear, MultiHeadAttention, linear, linear_backward
 from tests.nn import reference
 from tests.nn.reference import ACTIVATIONS, close, finite_differences
-from tests.storage import DENSE
 
 
 def check(rows, inputs, outputs, activation, dtype):
@@ -68,16 +67,6 @@ def test_gradients_agree_with_finite_differences(rng, activation):
     for grads in *routes, [layer.backward(grad), *layer.gradients]:
         for actual, exact in zip(grads, expected, strict=True):
             np.testing.assert_allclose(actual, exact, atol=1e-7, strict=True)
-
-
-@pytest.mark.parametrize("storage", DENSE)
-def test_storage(rng, storage):
-    x, weight, grad = rng.normal(size=(20, 9)), rng.normal(size=(7, 9)), rng.normal(size=(20, 7))
-    close(linear(DENSE[storage](x), DENSE[storage](weight)), x @ weight.T)
-    grads = linear_backward(*map(DENSE[storage], (grad, x, weight)))
-    for actual, exact in zip(grads, (grad @ weight, grad.T @ x, grad.sum(axis=0)), strict=True):
-        close(actual, exact)
-    close(linear(x[0], weight, weight[:, 0]), weight @ x[0] + weight[:, 0])
 
 
 @pytest.mark.parametrize("rows", [2, 100, 1600])
@@ -162,3 +151,8 @@ X = np.ones((2, 3))
 def test_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_vector_is_one_row(rng):
+    x, weight = rng.normal(size=9), rng.normal(size=(7, 9))
+    close(linear(x, weight, weight[:, 0]), weight @ x + weight[:, 0])

@@ -10,7 +10,6 @@ from sklearn.metrics import pairwise as peer
 import fastla
 from fastla import pairwise
 from fastla._runtime.machine import KC, MC, PANEL_BYTES
-from tests.storage import DENSE, SPARSE
 
 REFERENCES = {
     "linear_kernel": lambda X, Y: X @ Y.T,
@@ -95,18 +94,6 @@ def test_ordinary_rows_beside_huge_ones(form):
 def test_tiny_rows_beside_ordinary_ones():
     X = np.array([[1e-30, 0], [4e-30, 4e-30], [1, 1]], np.float32)
     assert_allclose(pairwise.euclidean_distances(X)[0, 1], 5e-30, rtol=1e-6)
-
-
-@pytest.mark.parametrize("storage", DENSE | SPARSE)
-def test_any_storage(rng, storage):
-    X = sample(rng, 30, 8)
-    stored = (DENSE | SPARSE)[storage](X)
-    before = stored.copy() if storage in ("halves", "unsorted") else None
-    for name in REFERENCES:
-        assert_close(getattr(pairwise, name)(stored, X[:7]), reference(name, X, X[:7]))
-    if before is not None:
-        assert_array_equal(stored.data, before.data)
-        assert_array_equal(stored.indices, before.indices)
 
 
 @pytest.mark.parametrize("kind", [bool, np.uint8, np.int64, np.float16])
@@ -197,3 +184,8 @@ def test_thread_count_changes_no_bit(rng, dtype, form):
         with fastla.num_threads(threads):
             results.append(np.hstack([pairwise.rbf_kernel(X), pairwise.euclidean_distances(X, X[:70])]))
     assert all(np.array_equal(results[0], other) for other in results[1:])
+
+
+def test_a_million_float32_terms_keep_their_digits():
+    X = np.repeat(np.float32([[1], [1.0001]]), 10**6, axis=1)
+    assert pairwise.euclidean_distances(X)[0, 1] == pytest.approx(1000 * float(X[1, 0] - 1), rel=2e-7)

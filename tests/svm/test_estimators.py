@@ -15,7 +15,6 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastla import SVC, SVCCV, SVR, OneClassSVM, rbf_kernel
-from tests.storage import DENSE, SPARSE
 from tests.svm.certificate import dense, kernel
 
 ESTIMATORS = [SVC, SVR, OneClassSVM]
@@ -140,16 +139,6 @@ def test_precomputed_and_callable_kernels(blobs, dtype, estimator):
     names = [str(i) for i in range(200)]
     called = estimator(kernel=lambda A, B: K[np.ix_(list(map(int, A)), list(map(int, B)))], tol=1e-7)
     assert_allclose(values(called.fit(names[:170], y[:170]), names[170:]), expected, atol=1e-4)
-
-
-@pytest.mark.parametrize("storage", DENSE | SPARSE)
-def test_any_storage(blobs, storage):
-    X, y = blobs(60, 6, 3, 0.6)
-    stored, plain = (DENSE | SPARSE)[storage](X), SVC(tol=1e-9).fit(X, y)
-    model = SVC(tol=1e-9).fit(stored, y.tolist())
-    assert_allclose(model.decision_function(stored), plain.decision_function(X), atol=1e-7)
-    if storage != "polars":  # it has column names, which the other side lacks
-        assert_allclose(plain.decision_function(stored), model.decision_function(X), atol=1e-7)
 
 
 def test_sparse_input_is_never_made_dense(rng):
@@ -312,3 +301,10 @@ def test_overflow_in_prediction_is_an_error(blobs):
 def test_masked_input_is_refused():
     with pytest.raises(ValueError, match="X has masked entries"):
         SVC().fit(np.ma.masked_equal(np.eye(4, dtype=int), 1), Y4)
+
+
+def test_a_dense_fit_predicts_on_sparse_rows_and_back(blobs):
+    X, y = blobs(60, 6, 3, 0.6)
+    dense, thin = SVC(tol=1e-9).fit(X, y), SVC(tol=1e-9).fit(sparse.csr_array(X), y)
+    for model, rows in (dense, sparse.csr_array(X)), (thin, X):
+        assert_allclose(model.decision_function(rows), dense.decision_function(X), atol=1e-7)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastla._checks import require_memory
 from fastla._solvers.progress import progress
 from fastla._solvers.svm.precision import KernelData, solve
 from fastla._solvers.svm.run import Options
@@ -100,7 +101,9 @@ def classify(
 
     t = +1 or -1 by class, and b lies between 0 and t C w. Along `Cs` each problem starts from the last one's answer.
     """
-    steps = len(Cs)
+    steps, classes = len(Cs), max(len(task.counts) for task in tasks)
+    cells = steps * classes * sum(3 * len(task.rows) + 16 * classes for task in tasks)  # coefficients and reports
+    require_memory(cells, f"A function for each pair of {classes} classes")
     growth = np.r_[0, Cs[1:] / Cs[:-1]]
     growth[growth > 1e3] = 0
     pairs = [np.array(list(itertools.combinations(range(len(task.counts)), 2))) for task in tasks]
