@@ -264,7 +264,7 @@ def fit_logistic(
             decrement = np.sqrt(max(newton.gain(point, step), 0))
             report(iteration, objective=point.objective, decrement=decrement)
             # The objective is positive, so it bounds its own gap: that ends a fit to separable classes.
-            doubtful = _EXACT < decrement <= max(goal, _NEAR) and point.objective > 10 * goal**2
+            doubtful = _EXACT < decrement <= max(goal, _NEAR) and point.objective > 10 * goal * goal
             trial = newton.past_tail(point, step) if doubtful else None
             if trial is None and decrement <= goal and newton.complete:
                 theta = point.theta + step

@@ -38,7 +38,7 @@ def _objective(newton: Newton, fit: LogisticFit) -> float:
 def _suspects(x: Any, reach: np.ndarray) -> np.ndarray:
     """The columns that could have a huge entry, given how far from its mean each reaches at most."""
     if is_sparse(x):
-        return np.flatnonzero(reach > _HUGE * np.abs(x.data).min(where=x.data != 0, initial=np.inf))
+        return np.flatnonzero(reach > _HUGE * float(np.abs(x.data).min(where=x.data != 0, initial=np.inf)))
     gaps = np.diff(np.sort(sample_rows(x), axis=0).astype(FLOAT64), axis=0)
     return np.flatnonzero(reach > _HUGE * gaps.min(axis=0, where=gaps > 0, initial=np.inf))
 

@@ -147,7 +147,7 @@ class NMF(Decomposition):
 
     def _penalty(self, alpha: float, own: float, other: float) -> nmf.Penalty:
         """On a factor that is held in the unit `own`, while the other factor is held in the unit `other`."""
-        weight = alpha / other / (own * other if self._beta == 2 else 1)
+        weight = min(alpha / other / (own * other if self._beta == 2 else 1), 1e308)
         return nmf.Penalty(min(weight * self.l1_ratio, 1e30), min(weight * own * (1 - self.l1_ratio), 1e30))
 
     def _given_start(self, shape: tuple[int, int], W: Any, H: Any) -> tuple[np.ndarray, np.ndarray]:

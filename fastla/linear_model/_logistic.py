@@ -126,18 +126,20 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         y : array-like of shape (n_samples,)
         sample_weight : array-like of shape (n_samples,), optional
         """
-        strength, ratio = 0.0 if self.penalty is None else 1 / self.C, self._l1_ratio()
+        strength, ratio = 0.0 if self.penalty is None else 1 / float(self.C), self._l1_ratio()
         x = check_features(self, X, reset=True, sparse="csr")
         labels, weights = self._labels(y, sample_weight, x.shape[0])
-        start, classes, total = self._start(x.shape[1]), len(self.classes_), weights.sum()
+        start, classes, peak = self._start(x.shape[1]), len(self.classes_), float(weights.max())
+        total = float((weights := weights / peak).sum())
+        alpha = min(strength / peak / total, 1e300)
         if self.solver == "liblinear" and classes > 2:
             raise ValueError("Only binary classification is supported with solver='liblinear'; choose another solver.")
         if as_column := self.solver == "liblinear" and self.fit_intercept:
             column = np.full((x.shape[0], 1), self.intercept_scaling, x.dtype)
             x = sparse.hstack([x, column], "csr") if is_sparse(x) else np.hstack([x, column])
             start = start and (np.c_[start[0], start[1] / self.intercept_scaling], start[1])
-        intercept, l1 = bool(self.fit_intercept) and not as_column, strength * ratio / total
-        problem = labels, classes, weights / total, strength * (1 - ratio) / total, intercept
+        intercept, l1 = bool(self.fit_intercept) and not as_column, alpha * ratio
+        problem = labels, classes, weights / total, alpha * (1 - ratio), intercept
         with num_threads(threads_for_jobs(self.n_jobs)), progress(self.verbose, "Newton", None, "steps") as report:
             coef, offset, iterations, decrement, tol = fit_despite_outliers(
                 lambda x: ProximalNewton(x, *problem, l1=l1) if l1 else Newton(x, *problem),

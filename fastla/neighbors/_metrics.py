@@ -31,7 +31,7 @@ def resolve(metric: Any, p: float | None, given: dict[str, Any] | None, x: Any) 
             raise ValueError("p must be above 0.")
         params = {name: value for name, value in params.items() if value is not None}
         named = [name for name, power in POWERS.items() if power == p and not params]
-        metric, params = (named[0], {}) if named else (metric, params | {"p": p})
+        metric, params = (named[0], {}) if named else (metric, params | {"p": float(p)})
     if is_sparse(x) and metric != "precomputed" and (metric not in _SPARSE or params):
         raise ValueError(f"metric={metric!r} needs dense X; sparse X takes {', '.join(sorted(_SPARSE))}.")
     if metric == "nan_euclidean" and params:

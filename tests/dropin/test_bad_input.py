@@ -1,6 +1,8 @@
 """What is not valid gets an error that names it, from every public call, and leaves an earlier fit as it was."""
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
@@ -38,6 +40,7 @@ def _corrupt(X, layout, part, place, value):
 def bad_matrices(X, with_sparse):
     yield from (_with(X, value) for value in (np.nan, np.inf, -np.inf, 1j, "a", None))
     yield from (_with(X, np.nan, -1).astype(np.float32), np.ma.masked_equal(X, 3))
+    yield from (pd.DataFrame(_with(X, np.nan)).convert_dtypes(), pl.DataFrame(_with(X, np.nan)).fill_nan(None))
     yield from (X[:0], X[:, :0], X[:, :, None], 1.0, [[1.0, 2.0], [3.0]])
     if with_sparse:
         yield from (sparse.csr_array(_with(X, value)) for value in (np.nan, np.inf, 1j))

@@ -1,10 +1,15 @@
 """Under a cap on memory, what is too large is refused at once with the size needed, and the process carries on."""
 
 import json
+import mmap
 import re
 import sys
 
+import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+
+import fastla as fl
 
 pytestmark = [pytest.mark.process, pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on address space")]
 
@@ -76,3 +81,17 @@ def test_what_is_too_large_is_refused(python, name):
         _outcomes.update(json.loads(python(script, OPENBLAS_NUM_THREADS=1, FASTLA_NUM_THREADS=2, MALLOC_ARENA_MAX=2)))
     assert re.search(r"MemoryError: .*\d\.? (bytes|[MGTPE]iB)", _outcomes[name]), _outcomes[name]
     assert _outcomes["afterwards"] == [30, 30]
+
+
+@pytest.mark.slow
+def test_more_than_two_to_the_31_elements(rng):
+    """Pages of zeros that are only read take no memory."""
+    pages = mmap.mmap(-1, 4 * 64 * (2**25 + 1000), mmap.MAP_PRIVATE)
+    X, last = np.frombuffer(pages, np.float32).reshape(-1, 64), rng.normal(size=(3, 64)).astype(np.float32)
+    X[-3:] = last
+    assert_allclose(fl.gram(X), last.T @ last, atol=1e-4)
+    assert_allclose(fl.matmul(X, last[0])[-3:], last @ last[0], atol=1e-4)
+    assert_allclose(fl.linear(X, last[:1])[-3:, 0], last @ last[0], atol=1e-4)
+    assert_allclose(fl.euclidean_distances(X, last[:1])[-3:, 0], np.linalg.norm(last - last[0], axis=1), atol=1e-4)
+    assert fl.top_k(last, X, 1, metric="dot")[1][:, 0].tolist() == list(range(len(X) - 3, len(X)))
+    assert_allclose(fl.attention(10 * last, X, X), last, atol=1e-4)

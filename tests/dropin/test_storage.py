@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn.base import clone, is_classifier
 
 import fastla
 from tests.dropin.calls import CALLS, DENSE_ONLY, ESTIMATORS, fitted, outputs, table, takes_weights, target
@@ -63,3 +64,18 @@ def test_targets_and_weights_in_any_storage(rng, name):
     for label, store in (DENSE | {"pandas": lambda v: pd.Series(v, range(len(v))[::-1]), "polars": pl.Series}).items():
         model.fit(X, store(y), **{key: store(value) for key, value in w.items()})
         assert_same(outputs(model, X), expected, 1e-9, label)
+
+
+@pytest.mark.parametrize("name", [name for name, model in ESTIMATORS.items() if is_classifier(model)])
+def test_labels_of_any_kind(rng, name):
+    X, codes, words = table(rng), np.arange(30) % 3, np.array(["ant", "bee", "cat"])
+    model = clone(ESTIMATORS[name])
+    expected, y = words[model.fit(X, codes).predict(X)], words[codes]
+    columns = pd.Series(y), pd.Series(y, dtype="category"), pl.Series(y), pl.Series(y, dtype=pl.Categorical)
+    for labels in y, y.tolist(), y.astype(object), *columns:
+        assert model.fit(X, labels).predict(X).tolist() == expected.tolist()
+    for labels in pd.Series(codes, dtype="Int64"), pd.Series(codes, dtype="category"), codes.astype(np.uint8):
+        assert words[model.fit(X, labels).predict(X).astype(int)].tolist() == expected.tolist()
+    for labels in pd.Series([None, *y[1:]]), pl.Series([None, *y[1:].tolist()]), pd.array([None, *codes[1:]], "Int64"):
+        with pytest.raises(ValueError, match=r"\by\b|label|NaN"):
+            model.fit(X, labels)

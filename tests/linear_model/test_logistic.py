@@ -163,3 +163,10 @@ def test_huge_entries_in_every_class_are_taken_as_they_are(rng):
     model = LogisticRegression(C=np.inf).fit(X, y)
     assert_allclose(model.predict_proba(X), clone(model).fit(X / [1e12, 1, 1], y).predict_proba(X / [1e12, 1, 1]), 1e-3)
     assert model.predict_proba(X).min() > 1e-3
+
+
+@pytest.mark.parametrize("weight", [1e-300, 1e308])
+def test_weights_of_any_size_trade_against_c(rng, weight):
+    X, y = problem(rng, 60, 3, 2)
+    model = LogisticRegression(C=1 / weight).fit(X, y, np.full(60, weight))
+    assert_allclose(model.coef_, LogisticRegression().fit(X, y).coef_)
