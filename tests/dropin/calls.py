@@ -10,7 +10,7 @@ import fastla as fl
 # Tolerances are tight, so that two routes to one model agree.
 ESTIMATORS = {
     "SVC": fl.SVC(tol=1e-9, probability=True),
-    "SVC-linear": fl.SVC(kernel="linear", C=0.05, tol=1e-9),
+    "SVC-linear": fl.SVC(kernel="linear", C=0.05, tol=1e-9, decision_function_shape="ovo"),
     "SVCCV": fl.SVCCV(Cs=[1.0], cv=2, tol=1e-9),
     "SVR": fl.SVR(tol=1e-9),
     "OneClassSVM": fl.OneClassSVM(tol=1e-9),

@@ -71,6 +71,7 @@ def test_arithmetic_passes_nan_on(rng, name):
     assert np.isnan(CALLS[name](_with(table(rng), np.nan))[0]).any()
 
 
+@pytest.mark.filterwarnings("ignore:X has feature names")
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_bad_query_is_named(rng, name):
     X = table(rng)

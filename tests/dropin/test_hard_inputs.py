@@ -46,8 +46,10 @@ DEGENERATE = {
 }
 
 
-def first(model, X, fit_on=None, **params):
-    return methods(fitted(model, X if fit_on is None else fit_on, **params))[0](X)
+def first(model, X):
+    """The first result of a fit, less what softmax ignores."""
+    result = methods(fitted(model, X))[0](X)
+    return result - result.mean(axis=1)[:, None] if isinstance(model, fl.LogisticRegression) else result
 
 
 def assert_near(result, expected, tol):
