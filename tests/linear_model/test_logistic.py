@@ -8,7 +8,7 @@ from sklearn import linear_model as reference
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from fastla._solvers import proximal
+from fastla._solvers import outliers, proximal
 from fastla.linear_model import LogisticRegression
 
 
@@ -170,3 +170,20 @@ def test_weights_of_any_size_trade_against_c(rng, weight):
     X, y = problem(rng, 60, 3, 2)
     model = LogisticRegression(C=1 / weight).fit(X, y, np.full(60, weight))
     assert_allclose(model.coef_, LogisticRegression().fit(X, y).coef_)
+
+
+@pytest.mark.parametrize("size", [5e7, 1e9, -1e12, 1e15, 1e30])
+def test_a_huge_placeholder_in_two_of_three_classes_ties_their_slopes(rng, size):
+    X = rng.normal(size=(400, 2))
+    y = np.digitize(2 * np.sign(size) * X[:, 0] + X[:, 1] + rng.logistic(size=400), [0, 1.5])
+    y[:4] = 1, 2, 1, 2
+    X[:4, 0] = np.sign(size) * 1e4
+    expected = LogisticRegression(tol=1e-9).fit(X, y).coef_
+    X[:4, 0] = size
+    assert_allclose(LogisticRegression().fit(X, y).coef_, expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+def test_ordinary_columns_are_not_searched_for_huge_entries(rng, store):
+    X = rng.normal(size=(20_000, 50))
+    assert len(outliers._suspects(store(X), np.linalg.norm(X, axis=0))) == 0
