@@ -1,23 +1,135 @@
 """What the estimators share of scikit-learn's protocol."""
 
+import copy
 import functools
+import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
-from sklearn import get_config
+from sklearn import config_context, get_config
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_array, validate_data
 
 from fastla._checks import FLOAT32, FLOAT64, as_floats, as_sparse, is_sparse
 
+if TYPE_CHECKING:
+    from fastla._distributed.regression import SpreadRegression
+
 Fit = TypeVar("Fit", bound=Callable[..., Any])
+
+_ROW_WISE = (
+    "decision_function",
+    "inverse_transform",
+    "predict",
+    "predict_log_proba",
+    "predict_proba",
+    "score_samples",
+    "transform",
+)
+
+
+def is_dask(value: object) -> bool:
+    """Whether `value` is a Dask collection, without importing Dask."""
+    return type(value).__module__.startswith("dask.")
+
+
+class Predictions(RegressorMixin, BaseEstimator):
+    """Lets a scorer be called on predictions that are already made."""
+
+    def predict(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions
+
+
+class LazyOnDask:
+    """Makes the row-wise methods of fastla's estimators return a Dask collection when they are given one."""
+
+    _fits_on_dask = False  # whether `fit_transform` is lazy too
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)  # first, so that `set_output` applies to each block
+        if not cls.__module__.startswith("fastla."):
+            return
+        for name in _ROW_WISE:
+            method = inspect.getattr_static(cls, name, None)
+            func = getattr(method, "fn", method)  # that of `available_if`
+            if func and not hasattr(func, "lazy") and list(inspect.signature(func).parameters) == ["self", "X"]:
+                setattr(cls, name, _lazy(func) if func is method else available_if(method.check)(_lazy(func)))
+        if hasattr(cls, "fit_transform") and cls._fits_on_dask:
+            cls.fit_transform = _fitted_first(cls.fit_transform)
+        if (score := getattr(cls, "score", None)) in (RegressorMixin.score, ClassifierMixin.score):
+            cls.score = _scored(score)  # type: ignore[attr-defined]
+
+    def _example_row(self, X: Any) -> Any:
+        """A row that the methods accept if they accept the Dask collection X."""
+        from fastla._distributed.blocks import example_row
+
+        return example_row(X)
+
+
+def _lazy(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    @functools.wraps(method)
+    def wrapper(self: Any, X: Any) -> Any:
+        if type(X) is np.ndarray or not is_dask(X):
+            return method(self, X)
+        from fastla._distributed.apply import by_blocks
+
+        # The example raises at once what every block would, and the copy is not changed by a later fit.
+        example = method(self, self._example_row(X))
+        return by_blocks(functools.partial(_call, method.__name__, get_config()), copy.copy(self), X, example)
+
+    wrapper.lazy = True  # type: ignore[attr-defined]
+    return wrapper
+
+
+def _call(name: str, config: dict[str, Any], model: Any, block: Any) -> Any:
+    with config_context(**config):
+        return getattr(model, name)(block)
+
+
+def _fitted_first(fit_transform: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(fit_transform)
+    def wrapper(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
+        return self.fit(X, *args, **kwargs).transform(X) if is_dask(X) else fit_transform(self, X, *args, **kwargs)
+
+    return wrapper
+
+
+def _scored(score: Callable[..., float]) -> Callable[..., float]:
+    @functools.wraps(score)
+    def wrapper(self: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        if not is_dask(X):
+            return score(self, X, y, sample_weight)
+        from fastla._distributed.apply import with_predictions
+
+        predict = functools.partial(_call, "predict", get_config())
+        return score(Predictions(), *with_predictions(predict, self, X, y, sample_weight))
+
+    return wrapper
+
+
+class _FitMethod:
+    """Stands for a method until its class is made, and gives that class `LazyOnDask` as its first base."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, method)
+        self.method = method
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:  # for a method under another decorator
+        return self.method(*args, **kwargs)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        setattr(owner, name, self.method)
+        if not issubclass(owner, LazyOnDask):
+            owner.__bases__ = (LazyOnDask, *owner.__bases__)
 
 
 def fit_method(fit: Fit) -> Fit:
     """Check the parameters first, and put the estimator's attributes back if `fit` fails or is interrupted.
 
-    `fit` must therefore replace fitted arrays, never change them in place.
+    `fit` must therefore replace fitted arrays, never change them in place. A class with such a method is `LazyOnDask`.
     """
 
     @functools.wraps(fit)
@@ -31,7 +143,23 @@ def fit_method(fit: Fit) -> Fit:
             self.__dict__ = before
             raise
 
-    return cast(Fit, wrapper)
+    return cast(Fit, _FitMethod(wrapper))
+
+
+def dask_features(estimator: Any, X: Any, *, reset: bool) -> np.ndarray:
+    """Like `check_features` for a Dask collection, which is not computed. Returns a row of its width and dtype."""
+    from fastla._distributed.blocks import example_row
+
+    return check_features(estimator, example_row(X), reset=reset)
+
+
+def spread_rows(
+    estimator: Any, X: Any, y: Any = None, weights: Any = None, *, reset: bool = True, intercept: bool = True
+) -> "SpreadRegression":
+    """The rows of a Dask collection as the solvers take them. Nothing is computed yet."""
+    from fastla._distributed.regression import SpreadRegression
+
+    return SpreadRegression(X, y, weights, intercept, dask_features(estimator, X, reset=reset).dtype)
 
 
 def check_features(estimator: Any, X: Any, *, reset: bool, sparse: str | None = None) -> Any:

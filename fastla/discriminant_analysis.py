@@ -11,13 +11,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from fastla._checks import FLOAT32, FLOAT64, as_floats, as_matrix, as_weights, require_finite
-from fastla._estimator import check_features, fit_method
+from fastla._estimator import check_features, dask_features, fit_method, is_dask
 from fastla._solvers.discriminant import (
     Classes,
     Labelled,
+    Pool,
     covariance_solver,
     discriminants,
-    merge_classes,
+    merge_pools,
     root_solver,
 )
 from fastla._solvers.moments import require_memory
@@ -67,6 +68,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
     feature_names_in_ : ndarray
     """
 
+    _fits_on_dask = True
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "solver": [StrOptions({"svd", "lsqr", "eigen"})],
         "shrinkage": [StrOptions({"auto"}), Interval(Real, 0, 1, closed="both"), None],
@@ -103,15 +105,13 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
     @fit_method
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to the dense X. A row of integer weight counts as that many rows."""
+        if is_dask(X):
+            return self._fit_blocks(X, y, sample_weight)
         x = check_features(self, X, reset=True)
-        self.classes_, codes = _encoded(_labels(y, len(x)))
+        self.classes_, codes = _read_labels(y, len(x))
         data = Labelled(x, codes, len(self.classes_), as_weights(sample_weight, len(x)))
         classes, p = data.classes, x.shape[1]
-        present = np.count_nonzero(classes.counts)
-        if present < 2:
-            raise ValueError("y must have at least two classes of positive weight; got 1 class.")
-        if max(classes.counts.sum(), classes.weights.sum()) <= present:
-            raise ValueError("The number of samples must be more than the number of classes.")
+        _require_enough(classes)
         priors, self._stream = self._priors(classes), None
         factors = self._shares(classes, priors) / np.where(classes.weights > 0, classes.weights, 1)
         if self.covariance_estimator is not None:
@@ -127,6 +127,23 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
             self._stream = tuple(classes), [scatter * classes.weights.sum()]
         return self._adopt(classes, priors, x.dtype, scatter, diagonal)
 
+    def _fit_blocks(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        if self.covariance_estimator is not None:
+            raise ValueError("covariance_estimator needs each class's rows in memory; use shrinkage with Dask.")
+        auto = self.shrinkage == "auto"
+        data = self._spread(X, y, sample_weight, True)
+        pool = data.pool(auto or self._by_prior())
+        _require_enough(pool.classes)
+        self.classes_ = pool.labels
+        return self._adopt_pool(pool, data.dtype, data.ledoit_wolf(pool) if auto else None)
+
+    def _spread(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> Any:
+        from fastla._distributed.discriminant import SpreadLabelled
+
+        if y is None:
+            _labels(y, 0)
+        return SpreadLabelled(X, y, sample_weight, dask_features(self, X, reset=reset).dtype, _read_labels)
+
     @fit_method
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add rows. The result is that of `fit` on all rows so far.
@@ -136,35 +153,43 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
         if self.shrinkage == "auto" or self.covariance_estimator is not None:
             raise ValueError("partial_fit cannot use shrinkage='auto' or a covariance_estimator, which need all rows.")
         first = not hasattr(self, "classes_")
-        x = check_features(self, X, reset=first)
+        x = dask_features(self, X, reset=first) if is_dask(X) else check_features(self, X, reset=first)
         if first and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
         if first:
-            self.classes_ = _encoded(_labels(classes, len(classes)))[0]
+            self.classes_ = _read_labels(classes, len(classes))[0]
         elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
             raise ValueError(f"classes={classes!r} is not the same as on the first call, {self.classes_!r}.")
-        c, (labels, codes) = len(self.classes_), _encoded(_labels(y, len(x)))
-        places = {label: place for place, label in enumerate(self.classes_.tolist())}
-        if c < 2 or (unknown := [label for label in labels.tolist() if label not in places]):
-            raise ValueError("classes has only 1 class." if c < 2 else f"y has labels that classes lacks: {unknown}.")
-        codes = np.array([places[label] for label in labels.tolist()])[codes]
-        data = Labelled(x, codes, c, as_weights(sample_weight, len(x)))
-        # Classes that are weighted by given priors need a scatter matrix each; otherwise one serves all.
-        groups = np.eye(c) if self._by_prior() else np.ones((1, c))
-        require_memory(2 * len(groups) * x.shape[1] ** 2, f"partial_fit with {x.shape[1]} features")
-        seen, scatters = data.classes, [data.scatter(group) for group in groups]
+        if len(self.classes_) < 2:
+            raise ValueError("classes has only 1 class.")
+        each = self._by_prior()  # classes that are weighted by given priors need a scatter matrix each
+        if is_dask(X):
+            pool = self._spread(X, y, sample_weight, False).pool(each)
+        else:
+            labels, codes = _read_labels(y, len(x))
+            pool = Labelled(x, codes, len(labels), as_weights(sample_weight, len(x))).pool(labels, each)
+        known = set(self.classes_.tolist())
+        if unknown := [label for label in pool.labels.tolist() if label not in known]:
+            raise ValueError(f"y has labels that classes lacks: {unknown}.")
+        pool = pool.among(self.classes_, each)
         if not first:
-            if self._stream is None or len(self._stream[1]) != len(groups):
+            if self._stream is None or len(self._stream[1]) != len(pool.scatters):
                 raise ValueError("partial_fit cannot go on from this fit. Use partial_fit from the first batch on.")
-            seen, gaps = merge_classes(Classes(*self._stream[0]), seen)
-            for scatter, earlier, group in zip(scatters, self._stream[1], groups, strict=True):
-                scatter += earlier + product(gaps.T * group, gaps)
-        self._stream, priors = (tuple(seen), scatters), self._priors(seen)
+            pool = merge_pools(each, [Pool(self.classes_, Classes(*self._stream[0]), self._stream[1]), pool])
+        return self._adopt_pool(pool, x.dtype if first else np.promote_types(x.dtype, self.means_.dtype))
+
+    def _adopt_pool(self, pool: Pool, dtype: np.dtype, shrinkage: tuple[np.ndarray, np.ndarray] | None = None) -> Self:
+        """Set the fitted attributes from a summary and, for "auto", each class's amount and target."""
+        seen, priors, diagonal = pool.classes, self._priors(pool.classes), None
+        self._stream = None if shrinkage else (tuple(seen), pool.scatters)
         factors = self._shares(seen, priors) / np.where(seen.weights > 0, seen.weights, 1)
-        factors = factors if self._by_prior() else [1 / seen.weights.sum()]
-        covariance = sum(factor * scatter for factor, scatter in zip(factors, scatters, strict=True))
-        dtype = x.dtype if first else np.promote_types(x.dtype, self.means_.dtype)
-        return self._adopt(seen, priors, dtype, covariance, None)
+        if shrinkage:
+            amounts, targets = shrinkage
+            factors, diagonal = factors * (1 - amounts), np.einsum("c,cp", priors * amounts, targets)
+        elif not self._by_prior():
+            factors = [1 / seen.weights.sum()]
+        covariance = sum(factor * scatter for factor, scatter in zip(factors, pool.scatters, strict=True))
+        return self._adopt(seen, priors, dtype, covariance, diagonal)
 
     def _by_prior(self) -> bool:
         plain = self.solver == "svd" and self.shrinkage is None and self.covariance_estimator is None
@@ -326,6 +351,15 @@ def _labels(y: Any, n: int) -> np.ndarray:
     return labels
 
 
-def _encoded(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    classes = np.unique(labels)
+def _require_enough(classes: Classes) -> None:
+    present = np.count_nonzero(classes.counts)
+    if present < 2:
+        raise ValueError("y must have at least two classes of positive weight; got 1 class.")
+    if max(classes.counts.sum(), classes.weights.sum()) <= present:
+        raise ValueError("The number of samples must be more than the number of classes.")
+
+
+def _read_labels(y: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels in order, and each row's place among them."""
+    classes = np.unique(labels := _labels(y, n))
     return classes, np.searchsorted(classes, labels)

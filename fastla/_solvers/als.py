@@ -4,6 +4,7 @@ Biases are two more columns of the factors: a user is (p, b, 1) and an item (q, 
 product and the row solvers only have to leave the constant alone.
 """
 
+import abc
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -15,13 +16,14 @@ from fastla._runtime.machine import LINE_BYTES, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
 from fastla._solvers.feature_map import FeatureMap
 from fastla._solvers.products import gram_matrix, multiply
+from fastla._solvers.svd import leading_signs
 from fastla.kernels import als as kernel
 from fastla.kernels.als import IMPLICIT, UNWEIGHTED, WEIGHTED, Entries, Terms
 from fastla.kernels.regroup import regroup
 
 USERS, ITEMS = 0, 1
 _STEPS, _MOST_STEPS = 2, 10  # conjugate gradients for each row in a sweep
-_ROW_COST = 16  # a row's overhead, in entries
+ROW_COST = 16  # a row's overhead, in entries
 _TASK_COST = 2048  # entries
 _LAUNCH_CYCLES = 4e8  # for each thread
 _SMALL_PRODUCT = 1 << 24  # multiplications that take too little time to repay compiling
@@ -118,132 +120,127 @@ def exact_gram(y: np.ndarray) -> np.ndarray:
     return total
 
 
-def _steps(e: Entries) -> int:
+def rotated(rows: np.ndarray, basis: np.ndarray, out: np.ndarray) -> np.ndarray:
+    (np.matmul if rows.size * len(basis) < _SMALL_PRODUCT else multiply)(rows, basis, out)
+    return out
+
+
+def sample_of(e: Entries, before: int = 0, total: int | None = None) -> Entries:
+    """Evenly spaced entries, without their rows. If `e` is a part of `total` entries, `before` of them precede it."""
+    step = max(1, (total or len(e.values)) // _SAMPLE)
+    some = slice(-before % step, None, step)
+    return Entries(e.indptr[:0], e.indices[some], e.values[some], e.weights[some], e.kind)
+
+
+def row_weights(e: Entries) -> np.ndarray:
+    return 1.0 * np.bincount(row_numbers(e.indptr), e.weights if e.kind == WEIGHTED else None, len(e.indptr) - 1)
+
+
+def _steps(sample: Entries) -> int:
     """Large and uneven weights make a row's problem ill-conditioned, and need more conjugate gradients."""
-    if e.kind == UNWEIGHTED:
+    if sample.kind == UNWEIGHTED:
         return _STEPS
-    weights = np.abs((e.values if e.kind == IMPLICIT else e.weights)[:: max(1, len(e.values) // _SAMPLE)], dtype=float)
+    weights = np.abs(sample.values if sample.kind == IMPLICIT else sample.weights, dtype=float)
     size = math.sqrt(np.mean(weights * weights))
-    spread = size / max(np.median(weights), 20 if e.kind == IMPLICIT else 1e-300)
-    excess = max(1, spread**2, size / 35 if e.kind == IMPLICIT else 1)
+    spread = size / max(np.median(weights), 20 if sample.kind == IMPLICIT else 1e-300)
+    excess = max(1, spread**2, size / 35 if sample.kind == IMPLICIT else 1)
     return round(min(_MOST_STEPS, _STEPS + math.log2(excess)))
 
 
-class Side:
-    """The users or the items: their entries, their factors, and the plan for solving them."""
+class Side(abc.ABC):
+    """The users or the items, and the plan for solving them. A subclass holds the entries and the factors."""
 
-    def __init__(self, side: int, entries: Entries, settings: Settings, features: Any = None) -> None:
-        self.side, self.entries, self.settings = side, entries, settings
-        k, count, dtype = settings.n_factors, len(entries.indptr) - 1, entries.values.dtype
-        self.rows = blank_rows(count, side, settings, dtype)
-        self.spare: np.ndarray | None = None  # where `rotate` writes
-        self.active = entries.indptr[1:] > entries.indptr[:-1]
-        cost = entries.indptr + _ROW_COST * np.arange(count + 1)
-        self.cuts = np.append(np.unique(np.searchsorted(cost, np.arange(0, cost[-1], _TASK_COST))), count)
-        penalty, per_weight, free, zeros = np.zeros((4, self.rows.shape[1]), dtype)
-        (per_weight if settings.scale_by_count else penalty)[:k], free[:k] = settings.regularization, 1
-        if settings.bias_regularization is not None:
-            penalty[k + side], free[k + side] = settings.bias_regularization, 1
-        self.terms = Terms(
-            penalty, per_weight, free, np.broadcast_to(zeros, self.rows.shape), k, _RIDGE[dtype.itemsize]
-        )
+    rows: np.ndarray  # the padded factors
+    prior: np.ndarray | None = None  # like `rows`: what the features predict
+
+    def __init__(self, side: int, settings: Settings, active: np.ndarray, sample: Entries, features: Any) -> None:
+        self.side, self.settings, self.active, self.sample = side, settings, active, sample
+        self.dtype = sample.values.dtype
         self.maps: list[tuple[FeatureMap, slice, float]] = []  # each with its columns and their penalty
         if features is not None:
             self._attach(features)
 
+    @abc.abstractmethod
+    def weights(self) -> np.ndarray:
+        """Of each row's entries together."""
+
+    @abc.abstractmethod
+    def start(self, seed: int) -> None:
+        """Set the factors of the rows that have entries to `first_factors`."""
+
+    @abc.abstractmethod
+    def sampled_by(self, other: Any) -> np.ndarray:
+        """The factors that the `sample` of the other side's entries refers to."""
+
+    @abc.abstractmethod
+    def gram(self) -> np.ndarray:
+        """The `implicit_gram` of the factors."""
+
+    @abc.abstractmethod
+    def turn(self, basis: np.ndarray) -> None:
+        """Multiply the factors by an orthogonal matrix that has the padded width."""
+
+    @abc.abstractmethod
+    def solve(self, other: Any, g: np.ndarray, steps: int) -> np.ndarray:
+        """`LocalSide.solve_against` the other side's factors."""
+
     def _attach(self, features: Any) -> None:
-        settings, e, ones = self.settings, self.entries, self.active.astype(float)
-        k, ridge, weights = settings.n_factors, settings.feature_regularization, ones
-        if settings.scale_by_count:
-            weights = 1.0 * np.bincount(row_numbers(e.indptr), e.weights if e.kind == WEIGHTED else None, len(ones))
+        settings, ones = self.settings, self.active.astype(float)
+        k, ridge = settings.n_factors, settings.feature_regularization
+        weights = self.weights() if settings.scale_by_count else ones
         self.maps.append((FeatureMap(features, weights, ridge, _SHRINK, k), slice(k), settings.regularization))
         if settings.bias_regularization is not None:
             column = slice(k + self.side, k + self.side + 1)
             self.maps.append((FeatureMap(features, ones, ridge, 0, 1), column, settings.bias_regularization))
-        self.use_prior(np.zeros_like(self.rows))
-
-    def use_prior(self, prior: np.ndarray) -> None:
-        self.terms = self.terms._replace(prior=prior)
 
     def update_prior(self) -> float:
         """Fit the feature maps to the factors, and return their penalty."""
         total = 0.0
-        for feature_map, columns, strength in self.maps:
-            self.terms.prior[:, columns], penalty = feature_map.update(self.rows[:, columns])
-            total += strength * penalty
+        if self.maps:
+            rows = self.rows
+            self.prior = np.zeros_like(rows)
+            for feature_map, columns, strength in self.maps:
+                self.prior[:, columns], penalty = feature_map.update(rows[:, columns])
+                total += strength * penalty
         return total
 
-    def rotate(self, basis: np.ndarray) -> None:
-        """Multiply the factors by an orthogonal matrix that has the padded width."""
-        spare = self.spare
-        if spare is None:
-            spare = blank_rows(len(self.rows), self.side, self.settings, basis.dtype)
-        (np.matmul if self.rows.size * len(basis) < _SMALL_PRODUCT else multiply)(self.rows, basis, spare)
-        self.rows, self.spare = spare, self.rows
-        for feature_map, columns, _ in self.maps[:1]:
-            feature_map.rotate(basis[columns, columns])
+    def improve(self, other: "Side") -> np.ndarray:
+        """Half a sweep; returns the objective and its penalty.
 
-    def solve_exactly(self, y: np.ndarray, dense: np.ndarray | None = None) -> np.ndarray:
-        """Solve every row against `y`; return the objective and its penalty. `dense` is G, if that is known."""
-        n, width = self.settings.columns, y.shape[1]
-        if dense is None:
-            dense = exact_gram(y[:, :n]) if self.entries.kind == IMPLICIT else np.zeros((n, n))
-        bound = self.settings.n_factors * self.settings.nonnegative
-        return self._run(
-            kernel.solve_exactly, y, dense, bound, 30 + n * n / 4, kernel.exact_workspace_size(width), float
-        )
-
-    def solve_by_gradients(self, other: "Side") -> np.ndarray:
-        """Like `solve_exactly`, by a few steps from the present factors.
-
-        Both sides first turn into the eigenbasis of Y'Y, which changes neither a prediction nor the penalty. There
-        the dense term of implicit feedback is diagonal, and a diagonal preconditioner is good.
+        For conjugate gradients, both sides first turn into the eigenbasis of Y'Y, which changes neither a prediction
+        nor the penalty. There the dense term of implicit feedback is diagonal, and a diagonal preconditioner is good.
         """
-        k, e, width = self.settings.n_factors, self.entries, self.rows.shape[1]
-        sample = other.rows[e.indices[:: max(1, len(e.indices) // _SAMPLE)]]
-        basis, g = np.eye(width, dtype=sample.dtype), np.zeros((2, width), sample.dtype)
-        dense = gram(other.rows) if e.kind == IMPLICIT else gram(sample) / len(sample)
+        k, implicit = self.settings.n_factors, self.sample.kind == IMPLICIT
+        if self.settings.exact:
+            dense = other.gram() if implicit else np.zeros((self.settings.columns,) * 2)
+            return self.update_prior() + self.solve(other, dense, 0)
+        sample = other.sampled_by(self)
+        basis, g = np.eye(sample.shape[1], dtype=self.dtype), np.zeros((2, sample.shape[1]), self.dtype)
+        dense = other.gram() if implicit else gram(sample) / len(sample)
         if not np.isfinite(dense).all():
             return np.full(2, np.nan)
-        values, basis[:k, :k] = np.linalg.eigh(dense[:k, :k])
-        if e.kind == IMPLICIT:  # a few entries dominate a row, so a typical y says little about directions
+        values, vectors = np.linalg.eigh(dense[:k, :k])
+        basis[:k, :k] = vectors * leading_signs(vectors.T)  # or rounding could flip a factor
+        if implicit:  # a few entries dominate a row, so a typical y says little about directions
             g[0, :k], g[1, :k] = np.maximum(values, 0), np.vdot(sample, sample) / (len(sample) * k)
         else:  # a direction that Y hardly has must not get a huge step
             g[1, :k], g[1, k:] = np.maximum(values, 0) + 1e-3 * values.mean(), dense.diagonal()[k:]
-        self.rotate(basis)
-        other.rotate(basis)
-        penalty = self.update_prior()
-        size, steps = kernel.gradient_workspace_size(width), _steps(e)
-        return penalty + self._run(
-            kernel.solve_by_gradients, other.rows, g, steps, steps * (5 + width / 2), size, g.dtype
-        )
-
-    def improve(self, other: "Side") -> np.ndarray:
-        """Half a sweep."""
-        if self.settings.exact:
-            return self.update_prior() + self.solve_exactly(other.rows)
-        return self.solve_by_gradients(other)
-
-    def _run(self, solver: Any, y: Any, g: Any, option: int, cycles: float, size: int, dtype: Any) -> np.ndarray:
-        """Launch `solver`, which takes about `cycles` an entry, on a share of the tasks at a time."""
-        threads = threads_for(cycles * (len(self.entries.indices) + _ROW_COST * len(self.rows)))
-        work, out = np.zeros((threads, size), dtype), np.empty((len(self.cuts) - 1, 2))
-        share = threads * math.ceil(_LAUNCH_CYCLES / (cycles * _TASK_COST))
-        for at in range(0, len(out), share):
-            problem = self.cuts[at:], self.entries, self.terms, self.rows, y, g
-            launch(solver, threads, *problem, option, out[at : at + share], work)
-        return out.sum(axis=0)
+        for side in (self, other):
+            side.turn(basis)
+            for feature_map, columns, _ in side.maps[:1]:
+                feature_map.rotate(basis[columns, columns])
+        return self.update_prior() + self.solve(other, g, _steps(self.sample))
 
     def result(self) -> Factors:
         """The factors so far, where a row without entries is what its features predict."""
-        if not self.maps:
+        self.update_prior()
+        if self.prior is None:
             return Factors(
                 self.rows, np.empty((0, min(self.settings.columns, self.settings.n_factors + 1))), np.empty(0)
             )
-        self.update_prior()
         rows, k = self.rows.copy(), self.settings.n_factors
         for _, columns, _ in self.maps:
-            rows[~self.active, columns] = self.terms.prior[~self.active, columns]
+            rows[~self.active, columns] = self.prior[~self.active, columns]
         if self.settings.nonnegative:
             np.maximum(rows[:, :k], 0, out=rows[:, :k])
         coef = np.hstack([feature_map.table() for feature_map, _, _ in self.maps])
@@ -253,21 +250,116 @@ class Side:
         return Factors(rows, coef, first.mean)
 
 
+def implicit_gram(rows: np.ndarray, settings: Settings) -> np.ndarray:
+    """Y'Y as the row solver of these settings needs it."""
+    return exact_gram(rows[:, : settings.columns]) if settings.exact else gram(rows)
+
+
+class LocalSide(Side):
+    """A side, or a block of its rows, in the memory of this process."""
+
+    def __init__(self, side: int, entries: Entries, settings: Settings, features: Any = None, rows: Any = None) -> None:
+        self.entries = entries
+        super().__init__(side, settings, entries.indptr[1:] > entries.indptr[:-1], sample_of(entries), features)
+        k, count = settings.n_factors, len(self.active)
+        self.rows = blank_rows(count, side, settings, self.dtype) if rows is None else rows
+        self.spare: np.ndarray | None = None  # where `turn` writes
+        cost = entries.indptr + ROW_COST * np.arange(count + 1)
+        self.cuts = np.append(np.unique(np.searchsorted(cost, np.arange(0, cost[-1], _TASK_COST))), count)
+        penalty, per_weight, free, zeros = np.zeros((4, self.rows.shape[1]), self.dtype)
+        (per_weight if settings.scale_by_count else penalty)[:k], free[:k] = settings.regularization, 1
+        if settings.bias_regularization is not None:
+            penalty[k + side], free[k + side] = settings.bias_regularization, 1
+        no_prior = np.broadcast_to(zeros, self.rows.shape)
+        self.terms = Terms(penalty, per_weight, free, no_prior, k, _RIDGE[self.dtype.itemsize])
+
+    def weights(self) -> np.ndarray:
+        return row_weights(self.entries)
+
+    def start(self, seed: int, before: int = 0) -> None:
+        """In a block, `before` rows with entries precede these."""
+        draws = first_factors(before + int(self.active.sum()), self.settings, self.entries.kind, seed)
+        self.rows[self.active, : self.settings.n_factors] = draws[before:]
+
+    def sampled_by(self, other: Side) -> np.ndarray:
+        return self.rows[other.sample.indices]
+
+    def gram(self) -> np.ndarray:
+        return implicit_gram(self.rows, self.settings)
+
+    def turn(self, basis: np.ndarray) -> None:
+        spare = blank_rows(len(self.rows), self.side, self.settings, self.dtype) if self.spare is None else self.spare
+        self.rows, self.spare = rotated(self.rows, basis, spare), self.rows
+
+    def solve(self, other: Side, g: np.ndarray, steps: int) -> np.ndarray:
+        return self.solve_against(other.rows, g, steps)
+
+    def solve_against(self, y: np.ndarray, g: np.ndarray, steps: int) -> np.ndarray:
+        """Improve every row by `steps` conjugate gradients, or with 0 solve it; return the objective and its penalty.
+
+        `g` is as the row solver takes it.
+        """
+        n, width = self.settings.columns, y.shape[1]
+        if steps:
+            size = kernel.gradient_workspace_size(width)
+            return self._run(kernel.solve_by_gradients, y, g, steps, steps * (5 + width / 2), size, g.dtype)
+        bound = self.settings.n_factors * self.settings.nonnegative
+        return self._run(kernel.solve_exactly, y, g, bound, 30 + n * n / 4, kernel.exact_workspace_size(width), float)
+
+    def _run(self, solver: Any, y: Any, g: Any, option: int, cycles: float, size: int, dtype: Any) -> np.ndarray:
+        """Launch `solver`, which takes about `cycles` an entry, on a share of the tasks at a time."""
+        threads = threads_for(cycles * (len(self.entries.indices) + ROW_COST * len(self.rows)))
+        work, out = np.zeros((threads, size), dtype), np.empty((len(self.cuts) - 1, 2))
+        share = threads * math.ceil(_LAUNCH_CYCLES / (cycles * _TASK_COST))
+        terms = self.terms if self.prior is None else self.terms._replace(prior=self.prior)
+        for at in range(0, len(out), share):
+            problem = self.cuts[at:], self.entries, terms, self.rows, y, g
+            launch(solver, threads, *problem, option, out[at : at + share], work)
+        return out.sum(axis=0)
+
+
+class Arranged(NamedTuple):
+    """The entries by user and by item."""
+
+    by_user: Entries
+    by_item: Entries
+
+    @property
+    def size(self) -> int:
+        return len(self.by_user.values)
+
+    def seen(self) -> tuple[np.ndarray, np.ndarray]:
+        """CSR pointers, and each user's items."""
+        return self.by_user.indptr, self.by_user.indices
+
+    def fans(self) -> np.ndarray:
+        """The positive entries of each item."""
+        return positive_counts(self.by_item)
+
+    def sides(self, settings: Settings, features: Sequence[Any]) -> list[Side]:
+        return [LocalSide(side, self[side], settings, features[side]) for side in (USERS, ITEMS)]
+
+
+def positive_counts(e: Entries) -> np.ndarray:
+    others = e.indptr.searchsorted(np.flatnonzero(e.values <= 0), "right") - 1
+    return np.diff(e.indptr) - np.bincount(others, minlength=len(e.indptr) - 1)
+
+
 def alternate(
-    entries: tuple[Entries, Entries],
+    entries: Any,
     features: Sequence[Any],
     settings: Settings,
     seed: int,
     sweeps: int,
     watch: Callable[[float, Callable[[], tuple[Factors, Factors]]], bool] | None = None,
 ) -> tuple[Factors, Factors]:
-    """Fit both sides to `entries` by user and by item.
+    """Fit both sides to `entries`, which are `Arranged` or have its methods.
 
     After each sweep ``watch(objective, model)`` says whether to stop; ``model()`` is valid until it returns.
     """
     with single_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
-        users, items = (Side(side, entries[side], settings, features[side]) for side in (USERS, ITEMS))
-        _start(items, seed)
+        users, items = entries.sides(settings, features)
+        items.start(seed)
 
         def model() -> tuple[Factors, Factors]:
             return users.result(), items.result()
@@ -275,7 +367,7 @@ def alternate(
         for _ in range(sweeps):
             loss = float(users.improve(items)[1] + items.improve(users)[0])
             if not math.isfinite(loss):
-                raise ValueError(f"The fit overflowed {users.rows.dtype}: the values, weights or alpha are too large.")
+                raise ValueError(f"The fit overflowed {users.dtype}: the values, weights or alpha are too large.")
             if watch and watch(max(loss, 0.0), model):
                 break
         return model()
@@ -285,25 +377,23 @@ def fold_in(
     side: int, entries: Entries, settings: Settings, other: np.ndarray, dense: np.ndarray | None, prior: np.ndarray
 ) -> np.ndarray:
     """Solve new rows exactly, without padding. The columns of `entries` are the rows of the unpadded `other`."""
-    new, n = Side(side, entries, settings), settings.columns
+    new, n = LocalSide(side, entries, settings), settings.columns
     y = blank_rows(len(other), 1 - side, settings, other.dtype)
     y[:, :n], new.rows[:] = other, prior
     if settings.nonnegative:
         np.maximum(prior[:, : settings.n_factors], 0, out=new.rows[:, : settings.n_factors])
-    new.use_prior(prior)
+    new.prior = prior
     with np.errstate(all="ignore"):
-        new.solve_exactly(y, dense)
+        new.solve_against(y, np.zeros((n, n)) if dense is None else dense, 0)
     return np.ascontiguousarray(new.rows[:, :n])
 
 
-def _start(items: Side, seed: int) -> None:
-    settings, k = items.settings, items.settings.n_factors
-    draws = np.random.default_rng(seed).random((np.count_nonzero(items.active), k), np.float32)
-    if items.entries.kind == IMPLICIT:
-        draws *= 0.3  # from a much smaller start, the penalty crushes all but the direction of popularity
-    elif settings.nonnegative:
-        draws /= math.sqrt(k)
-    else:
-        # From a small start the strong directions grow first, but only a penalty evens out the sizes of the two sides.
-        draws = (draws - 0.5) * (max(settings.start, 1 / (1 + 10 * settings.regularization)) / math.sqrt(k))
-    items.rows[items.active, :k] = draws
+def first_factors(count: int, settings: Settings, kind: int, seed: int) -> np.ndarray:
+    k = settings.n_factors
+    draws = np.random.default_rng(seed).random((count, k), np.float32)
+    if kind == IMPLICIT:
+        return draws * 0.3  # from a much smaller start, the penalty crushes all but the direction of popularity
+    if settings.nonnegative:
+        return draws / math.sqrt(k)
+    # From a small start the strong directions grow first, but only a penalty evens out the sizes of the two sides.
+    return (draws - 0.5) * (max(settings.start, 1 / (1 + 10 * settings.regularization)) / math.sqrt(k))

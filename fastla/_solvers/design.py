@@ -198,10 +198,13 @@ def linear_scores(x: Any, coef: np.ndarray, intercept: Any) -> np.ndarray:
     return scores
 
 
-def exact_gradient(
+def gradient_terms(
     x: Any, shift: np.ndarray, coef: np.ndarray, intercept: np.ndarray, y: np.ndarray, weights: np.ndarray | None
-) -> Gradient:
-    """Like `Design.residual` for the scores ``coef X' + intercept``, in double-double arithmetic."""
+) -> np.ndarray:
+    """Like `Design.residual` for the scores ``coef X' + intercept``, in double-double arithmetic.
+
+    For each target there is a row of terms for each slope, for the total and for the loss, to give to `exact_sums`.
+    """
     p, parts = x.shape[1], []
     for xs, ys, ws in dense_blocks(x, y.T, weights, None) if is_sparse(x) else [(x, y.T, weights)]:
         chunk = 16 * max(16, -(-len(xs) // (16 * 64)))
@@ -213,5 +216,15 @@ def exact_gradient(
         parts.append(out.reshape(len(y), -1, p + 2, _LANES).swapaxes(1, 2).reshape(len(y) * (p + 2), -1))
     terms = np.hstack(parts)
     terms[~np.isfinite(terms)] = np.nan
-    sums = np.array([math.fsum(line.tolist()) for line in terms]).reshape(len(y), p + 2)
-    return Gradient(sums[:, p + 1], sums[:, p], sums[:, :p])
+    return terms
+
+
+def exact_sums(terms: np.ndarray) -> np.ndarray:
+    """Of each row, rounded once."""
+    return np.array([math.fsum(line.tolist()) for line in terms])
+
+
+def merge_terms(parts: list[np.ndarray]) -> np.ndarray:
+    """Two terms a row, whose sum is that of the parts' terms to twice the working precision."""
+    high = exact_sums(terms := np.hstack(parts))
+    return np.column_stack([high, exact_sums(np.column_stack([terms, -high]))])

@@ -5,7 +5,7 @@ Everything is in float64. X is a checked dense array, which is copied only if it
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -44,6 +44,36 @@ def merge_classes(a: Classes, b: Classes) -> tuple[Classes, np.ndarray]:
     gaps, share = b.gaps(origins) - offsets, b.weights / np.where(weights > 0, weights, 1)
     merged = Classes(a.counts + b.counts, weights, origins, offsets + share[:, None] * gaps)
     return merged, np.sqrt(a.weights * share)[:, None] * gaps
+
+
+class Pool(NamedTuple):
+    """A summary of labelled rows that can be merged."""
+
+    labels: np.ndarray  # sorted
+    classes: Classes
+    scatters: list[np.ndarray]  # about the class means: one for all the classes, or one for each
+
+    def among(self, labels: np.ndarray, each: bool) -> "Pool":
+        """The same with more labels, whose classes are empty."""
+        places = np.searchsorted(labels, self.labels)
+        classes = Classes(*(np.zeros((len(labels), *part.shape[1:]), part.dtype) for part in self.classes))
+        for wide, part in zip(classes, self.classes, strict=True):
+            wide[places] = part
+        if not each:
+            return Pool(labels, classes, self.scatters)
+        own, none = dict(zip(places.tolist(), self.scatters, strict=True)), np.zeros_like(self.scatters[0])
+        return Pool(labels, classes, [own.get(place, none) for place in range(len(labels))])
+
+
+def merge_pools(each: bool, parts: list[Pool]) -> Pool:
+    """Of parts that have a scatter matrix for `each` class, or else one for all."""
+    labels = np.unique(np.concatenate([part.labels for part in parts]))
+    total, *others = (part.among(labels, each) for part in parts)
+    for other in others:
+        classes, gaps = merge_classes(total.classes, other.classes)
+        triples = zip(total.scatters, other.scatters, gaps[:, None] if each else [gaps], strict=True)
+        total = Pool(labels, classes, [a + b + product(between.T, between) for a, b, between in triples])
+    return total
 
 
 class Labelled:
@@ -111,6 +141,17 @@ class Labelled:
             self.add_scatter(rest, live, w, total)
         return total
 
+    def pool(self, labels: np.ndarray, each: bool) -> Pool:
+        """The summary, with a scatter matrix for `each` class or one for all."""
+        if not each:
+            return Pool(labels, self.classes, [self.scatter(np.ones(len(labels)))])
+        p = self.x.shape[1]
+        require_memory(2 * len(labels) * p * p, f"A {p} x {p} scatter matrix for each of {len(labels)} classes")
+        scatters = [np.zeros((p, p)) for _ in labels]
+        for rows, varies, scatter in zip(self.members(), self.varies, scatters, strict=True):
+            self.add_scatter(rows, np.flatnonzero(varies), self.w, scatter)
+        return Pool(labels, self.classes, scatters)
+
     def root(self, factors: np.ndarray) -> np.ndarray:
         """Z with a row for each row of positive weight, such that Z'Z is `scatter`."""
         _, z = next(self.residuals(self.rows, np.arange(self.x.shape[1]), len(self.rows)))
@@ -125,27 +166,50 @@ class Labelled:
             weight, live = self.classes.weights[own], np.count_nonzero(self.varies[own])
             if live == 0:
                 continue
-            height = max(_BLOCK_CELLS // p, 1)
-            if few := len(rows) < p:
+            if len(rows) < p:
                 z = next(self.residuals(rows, every, len(rows)))[1] * np.sqrt(self.w[rows] / weight)[:, None]
-                variances = np.einsum("np,np->p", z, z)
+                variances = _or_one(np.einsum("np,np->p", z, z))
+                size = np.square(product(z / variances, z.T)).sum()
             else:
                 covariance = np.zeros((p, p))
                 self.add_scatter(rows, np.flatnonzero(self.varies[own]), self.w / weight, covariance)
-                variances = covariance.diagonal()
-            variances = np.where(variances > 0, variances, 1)
-            inverse = 1 / variances
-            # With S the correlation matrix, the amount is (mean |z|^4 - |S|^2) / n over |S - mu I|^2.
-            if few:
-                size = np.square(product(z * inverse, z.T)).sum()
-            else:
-                size = np.square(covariance * np.sqrt(inverse) * np.sqrt(inverse)[:, None]).sum()
-            blocks = self.residuals(rows, every, height)
-            fourth = sum((self.w[some] * np.einsum("np,np,p->n", z, z, inverse) ** 2).sum() for some, z in blocks)
-            distance, samples = size - live * live / p, max(weight, len(rows))
-            amounts[own] = np.clip((fourth / weight - size) / samples / distance, 0, 1) if distance > 1e-12 * p else 0
-            targets[own] = variances * live / p
+                variances, size = _standardised(covariance)
+            fourth = self.fourth_powers(rows, variances) / weight
+            amounts[own], targets[own] = _shrinkage(variances, live, size, fourth, max(weight, len(rows)))
         return amounts, targets
+
+    def fourth_powers(self, rows: np.ndarray, variances: np.ndarray) -> float:
+        """The weighted sum of |z|^4 over `rows`, less their class means and standardised."""
+        p, inverse = self.x.shape[1], 1 / variances
+        blocks = self.residuals(rows, np.arange(p), max(_BLOCK_CELLS // p, 1))
+        return sum((self.w[some] * np.einsum("np,np,p->n", z, z, inverse) ** 2).sum() for some, z in blocks)
+
+
+def pooled_ledoit_wolf(pool: Pool, fourth_powers: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Like `Labelled.ledoit_wolf`, from a scatter for each class and a function from their variances to those sums."""
+    counts, weights = pool.classes.counts, _or_one(pool.classes.weights)
+    variances, sizes = zip(*(_standardised(s / w) for s, w in zip(pool.scatters, weights, strict=True)), strict=True)
+    live = [np.count_nonzero(scatter.diagonal() > 0) for scatter in pool.scatters]
+    fourths = fourth_powers(np.array(variances)) / weights
+    amounts, targets = zip(*map(_shrinkage, variances, live, sizes, fourths, np.maximum(weights, counts)), strict=True)
+    return np.array(amounts), np.array(targets)
+
+
+def _or_one(values: np.ndarray) -> np.ndarray:
+    return np.where(values > 0, values, 1)
+
+
+def _standardised(covariance: np.ndarray) -> tuple[np.ndarray, float]:
+    """The variances, with 1 for a constant column, and the squared norm of the correlation matrix."""
+    variances = _or_one(covariance.diagonal())
+    return variances, np.square(covariance / np.sqrt(variances) / np.sqrt(variances)[:, None]).sum()
+
+
+def _shrinkage(variances: np.ndarray, live: Any, size: float, fourth: float, samples: float) -> tuple[Any, np.ndarray]:
+    # With S the correlation matrix, the amount is (mean |z|^4 - |S|^2) / n over |S - mu I|^2.
+    p = len(variances)
+    distance = size - live * live / p
+    return np.clip((fourth - size) / samples / distance, 0, 1) if distance > 1e-12 * p else 0.0, variances * live / p
 
 
 def covariance_solver(covariance: np.ndarray, between: np.ndarray, freedom: int, tol: float, wide: bool) -> Solve:

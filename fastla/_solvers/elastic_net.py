@@ -43,7 +43,8 @@ class Certificate(NamedTuple):
 
 def prefers_products(data: Regression, fits: int) -> bool:
     """Whether the whole Gram matrix is the quickest way to this many fits."""
-    return data.tall and data.n_features <= (300 if data.sparse else 500) * (1 if fits < 10 else 4)
+    most = (300 if data.sparse else 500) * (1 if fits < 10 else 4)
+    return not data.in_memory or (data.tall and data.n_features <= most)
 
 
 def source_of(data: Regression, target: int, whole: bool) -> Products | Columns:

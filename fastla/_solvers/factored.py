@@ -1,15 +1,15 @@
 """What follows from the triangular factor of the data: constrained and truncated fits, and standard errors."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from fastla._runtime.blas import single_blas_thread
-from fastla._solvers.design import exact_gradient
 from fastla._solvers.elastic_net import Descent, prefers_products, source_of
 from fastla._solvers.least_squares import LeastSquares, Solution, augmented, factor_intercepts
-from fastla._solvers.moments import EPSILON, Factor, Moments, dense_blocks, factor, lapack_threads, triangle
+from fastla._solvers.moments import EPSILON, Factor, Moments, dense_blocks, lapack_threads, triangle
 from fastla._solvers.products import multiply
 from fastla._solvers.regression import Regression
 from fastla._solvers.roots import cholesky_root, column_norms, non_negative
@@ -63,9 +63,9 @@ def solve_positive_data(
             root = cholesky_root(data.gram(data.moments)[:p, :p] + alpha * np.eye(p))
             descends = root is not None and root.condition < _DESCENT_CONDITION
         if not descends:
-            return solve_positive(factor(data.by_rows, data.y, data.weights), p, data.intercept, alpha, which)
+            return solve_positive(data.quick_factor(), p, data.intercept, alpha, which)
         coefs, certificates = [], []
-        for target in np.arange(data.y.shape[1])[which]:
+        for target in np.arange(data.n_targets)[which]:
             descent = Descent(source_of(data, target, whole), np.ones(p), True)
             certificates.append(descent.solve(0.0, alpha / data.weight, tol * tol, max_iter or 10_000))
             coefs.append(descent.coef)
@@ -78,12 +78,10 @@ def solve_positive_data(
 def solve_with_errors(solver: LeastSquares) -> tuple[Solution, np.ndarray]:
     """The least-squares fit that `diagnose` needs, and each target's residual sum of squares."""
     data = solver.data
-    data.factor = factor(data.by_rows, data.y, data.weights)
+    data.factor = data.quick_factor()
     with np.errstate(all="ignore"):
         fit = solver.by_qr(0.0)
-    return fit, exact_gradient(
-        data.by_rows, np.zeros(data.n_features), fit.coef, fit.intercept, data.y.T, data.weights
-    ).loss
+    return fit, data.exact_gradient(np.zeros(data.n_features), fit.coef, fit.intercept, slice(None)).loss
 
 
 def solve_truncated(summary: Factor, p: int, intercept: bool, cut: float) -> Solution | None:
@@ -114,12 +112,7 @@ def diagnose(solution: Solution, data: Regression, squares: np.ndarray | None = 
     unit = np.full(p, np.nan)
     unit[root.kept] = column_norms(m.T)
     unit[root.tied] = np.nan
-    leverages = []
-    for x, _, w in dense_blocks(data.by_rows, data.y, data.weights, None):
-        z = np.zeros((len(x), len(m)))
-        if len(m):
-            multiply(x[:, root.kept] - mean, m, z)
-        leverages.append((np.einsum("ij,ij->i", z, z) + base) * (1 if w is None else w))
+    leverages = data.reduce(partial(_leverages, root.kept, mean, m, base), np.concatenate)
     # The intercept is the fit at x = 0, which the data determines only if that point obeys their dependences.
     others = np.ones(p, bool)
     others[root.kept] = False
@@ -129,4 +122,14 @@ def diagnose(solution: Solution, data: Regression, squares: np.ndarray | None = 
     slack = 1e-6 * (np.abs(implied) + root.scale / np.sqrt(summary.weight))
     known = not data.intercept or (np.abs(summary.mean[:p] - implied) <= slack)[others].all()
     at_zero = np.sqrt(base + np.square(mean @ m).sum()) if known else np.nan
-    return Diagnostics(sigma, np.outer(sigma, unit), sigma * at_zero, np.concatenate(leverages))
+    return Diagnostics(sigma, np.outer(sigma, unit), sigma * at_zero, leverages)
+
+
+def _leverages(kept: np.ndarray, mean: np.ndarray, m: np.ndarray, base: float, block: Regression) -> np.ndarray:
+    leverages = []
+    for x, _, w in dense_blocks(block.by_rows, block.y, block.weights, None):
+        z = np.zeros((len(x), len(m)))
+        if len(m):
+            multiply(x[:, kept] - mean, m, z)
+        leverages.append((np.einsum("ij,ij->i", z, z) + base) * (1 if w is None else w))
+    return np.concatenate(leverages)

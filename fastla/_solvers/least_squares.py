@@ -6,6 +6,9 @@ Each route gives way to the next when it cannot deliver the digits:
 2. Cholesky on the Gram matrix of the shorter side, refined with residuals from X itself. Where it pays, the Gram matrix
    is first tried in float32: it then only steers the refinement, which sets the accuracy.
 3. QR, refined with double-double residuals.
+
+A pass over data that is not in memory is dear. Such data takes Cholesky on the columns' Gram matrix only where that
+needs no refinement, and otherwise QR.
 """
 
 from collections.abc import Callable
@@ -15,12 +18,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from fastla._checks import FLOAT32, FLOAT64, require_finite
+from fastla._checks import FLOAT32, FLOAT64
 from fastla._solvers.conjugate_gradient import conjugate_gradient
-from fastla._solvers.design import MANY_TARGETS, exact_gradient
+from fastla._solvers.design import MANY_TARGETS
 from fastla._solvers.dual import Dual
 from fastla._solvers.lazy import lazy
-from fastla._solvers.moments import EPSILON, Factor, Moments, lapack_threads, moments, require_memory
+from fastla._solvers.moments import EPSILON, Factor, Moments, lapack_threads, moments, require_memory, underflows
 from fastla._solvers.regression import Regression
 from fastla._solvers.roots import Root, cholesky_root, column_norms, qr_root
 
@@ -28,7 +31,6 @@ from fastla._solvers.roots import Root, cholesky_root, column_norms, qr_root
 _PLAIN_CONDITION = 1e6  # for float32 products to steer, and for float64 residuals to be exact enough
 _GRAM_CONDITION = 1e10  # for float64 products to steer
 _STEPS = 12
-_SAMPLE = 128  # the fewest rows on which a dependence is checked
 ITERATIVE_TOL = 1e-10  # the relative gradient at which conjugate gradient stops, unless told
 _ALWAYS_DIRECT, _LARGEST_DIRECT = 256, 8000  # the shorter side of a sparse X
 
@@ -90,9 +92,7 @@ def drops_real_columns(fit: Solution, data: Regression, epsilon: float) -> bool:
     columns, null = np.r_[root.dropped, constant], np.vstack([root.null_vectors(), constant[:, None] == np.arange(p)])
     if len(columns) == 0 or data.n_rows == 0:
         return False
-    rows = np.arange(len(data.y)) if data.weights is None else np.flatnonzero(data.weights)
-    x = data.by_rows[rows[:: len(rows) // _SAMPLE | 1]]
-    x = x.toarray() if data.sparse else x
+    x = data.sample()
     scores, sizes, used = x @ null.T, np.abs(x) @ np.abs(null).T, x[:, columns] != 0
     gaps = np.abs(scores - np.median(scores, axis=0) * data.intercept)
     broken = used & (gaps > 1000 * epsilon * (sizes + np.median(sizes, axis=0)))
@@ -143,8 +143,8 @@ class LeastSquares:
     """
 
     def __init__(self, data: Regression, goal: float | None = None, counts: bool = True) -> None:
-        self.data, self.counts, self.epsilon = data, counts, float(np.finfo(data.x.dtype).eps)
-        self.goal = goal or (3e-8 if data.x.dtype == FLOAT32 else 1e-14)
+        self.data, self.counts, self.epsilon = data, counts, float(np.finfo(data.dtype).eps)
+        self.goal = goal or (3e-8 if data.dtype == FLOAT32 else 1e-14)
 
     @lazy
     def dual(self) -> Dual:
@@ -170,9 +170,9 @@ class LeastSquares:
                 if final or not solution.shortfall:
                     return solution
             try:
-                found = self._by_gram(alpha, which) if data.tall else self._by_dual(alpha, which)
+                found = self._by_gram(alpha, which) if data.tall or not data.in_memory else self._by_dual(alpha, which)
             except ValueError:  # QR has the range for squares that overflow
-                require_finite(data.x.data if data.sparse else data.x, "X")
+                data.require_finite()
                 found = None
             if found and (alpha or not drops_real_columns(found, data, self.epsilon)):
                 return found
@@ -180,31 +180,33 @@ class LeastSquares:
 
     def by_qr(self, alpha: float, which: Any = slice(None)) -> Solution:
         data = self.data
-        if alpha and data.n_features > max(2 * data.n_rows, _ALWAYS_DIRECT):
+        if alpha and data.in_memory and data.n_features > max(2 * data.n_rows, _ALWAYS_DIRECT):
             return self._in_row_space(alpha, which)
         first = solve_factor(data.factor, data.n_features, data.intercept, alpha, which, self.epsilon)
         if not alpha and drops_real_columns(first, data, self.epsilon):
             self.epsilon = EPSILON
             return self.by_qr(alpha, which)
+        if not data.in_memory and first.root and first.root.condition <= _PLAIN_CONDITION:
+            return first
         return self.refined(first, alpha, which) or first
 
     def refined(self, first: Solution, alpha: float, which: Any = slice(None)) -> Solution | None:
         """A solution corrected with double-double residuals, or None if the corrections do not settle."""
         data, root, summary = self.data, first.root, first.summary
         assert root is not None and summary is not None
-        p, y = data.n_features, data.y.T[which]
+        p = data.n_features
         coef, intercept, shift = first.coef.copy(), first.intercept.copy(), summary.mean[:p] * data.intercept
         rest = ((summary.origin[:p] - shift) + summary.offset[:p]) * data.intercept
 
         def step() -> float:
-            _, total, slope = exact_gradient(data.by_rows, shift, coef, intercept, y, data.weights)
+            _, total, slope = data.exact_gradient(shift, coef, intercept, which)
             change = root.solve(slope - total[:, None] * rest - alpha * coef)
             coef[...] += change
             intercept[...] += (total / data.weight - change @ shift) * data.intercept
             return _relative(change, coef, root.scale)
 
         # Squares of the data must neither overflow nor underflow.
-        sizes = np.r_[root.scale[root.kept], np.abs(y).max(axis=1)]
+        sizes = np.r_[root.scale[root.kept], data.y_peaks()[which]]
         if not ((sizes == 0) | ((sizes > 1e-130) & (sizes < 1e130))).all():
             return None
         steps = _refine(step, min(1, 10 * EPSILON * root.condition), max(self.goal / 100, EPSILON))
@@ -212,16 +214,15 @@ class LeastSquares:
 
     def _by_gram(self, alpha: float, which: Any) -> Solution | None:
         data, p = self.data, self.data.n_features
-        pays = p >= (48 if data.x.dtype == FLOAT32 else 160) * data.y.shape[1] and data.n_rows >= 3 * p
-        rough = pays and not data.sparse and "moments" not in vars(data) and data.y.shape[1] < MANY_TARGETS
+        pays = p >= (48 if data.dtype == FLOAT32 else 160) * data.n_targets and data.n_rows >= 3 * p and data.in_memory
+        rough = pays and not data.sparse and "moments" not in vars(data) and data.n_targets < MANY_TARGETS
         found = self._by_moments(self._rough_moments, alpha, which) if rough else None
         return found or self._by_moments(data.moments, alpha, which)
 
     def _by_moments(self, summary: Moments, alpha: float, which: Any) -> Solution | None:
         data, p = self.data, self.data.n_features
         whole = data.gram(summary)
-        squares, size = whole.diagonal(), np.abs(summary.origin) + np.abs(summary.offset)
-        if ((squares < 1e-260) & ((squares != 0) | (summary.offset != 0) | ((size > 0) & (size < 1e-130)))).any():
+        if underflows(summary, squares := whole.diagonal()):
             return None
         gram, rough = whole[:p, :p].copy(), summary.epsilon > EPSILON
         gram.flat[:: p + 1] += alpha
@@ -233,10 +234,13 @@ class LeastSquares:
             return None
         if not alpha and (noise[root.kept] / root.scale[root.kept]).max(initial=0) * np.sqrt(root.condition) > 1:
             return None
+        if not data.in_memory and (len(root.dropped) or root.condition > _PLAIN_CONDITION):
+            return None
         coef = Root(*root[:4]).solve(whole[p:, :p][which])
         fit: Solution | None = Solution(coef, data.intercepts(coef, which), "cholesky", 1, 0, summary, root)
         error = summary.epsilon * max(root.condition / 10, 1)  # the estimate is in the 1-norm, which overstates
-        if fit and (rough or len(root.dropped) or (error > self.goal and root.condition <= _PLAIN_CONDITION)):
+        inexact = data.in_memory and error > self.goal and root.condition <= _PLAIN_CONDITION
+        if fit and (rough or len(root.dropped) or inexact):
             fit = self._corrected(fit, alpha, which, error, noise, whole)
         if fit and root.condition > _PLAIN_CONDITION:
             fit = self.refined(fit, alpha, which)

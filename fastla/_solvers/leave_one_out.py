@@ -1,6 +1,7 @@
 """Leave-one-out errors of ridge regression for many penalties, from one decomposition."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -17,15 +18,40 @@ _UNEVEN = 1e18  # a ratio of two columns' sums of squares
 _LEAST_FREE = 1e-9  # a row whose leverage is closer to 1 than this is really left out
 
 
-def leave_one_out(solver: LeastSquares, alphas: np.ndarray, by_svd: bool) -> Iterator[tuple[slice, np.ndarray]]:
-    """Blocks of rows, each with the errors of the fits that leave one row out, by row, target and positive alpha."""
+class Errors(NamedTuple):
+    """Of the fits that leave one row out, for some consecutive rows."""
+
+    length: int
+    squares: np.ndarray  # their weighted sum, by target and alpha
+    each: np.ndarray  # by row, target and alpha; it has no rows unless they were asked for
+    pending: np.ndarray  # the rows that must really be left out, and count as 0 until then
+
+
+def leave_one_out(solver: LeastSquares, alphas: np.ndarray, by_svd: bool, keep: bool) -> Errors:
+    """The errors for positive alphas, with those of each row if `keep`."""
     data = solver.data
-    if data.n_rows > 1.2 * data.n_features + 1:
-        yield from _primal(data, alphas, by_svd)
-    else:
+    if data.in_memory and data.n_rows <= 1.2 * data.n_features + 1:
         with lapack_threads(data.n_rows):
-            errors = _dual(solver.dual, alphas, by_svd)
-        yield slice(0, len(errors)), errors
+            return _totalled(_dual(solver.dual, alphas, by_svd), data.weights, keep, np.zeros(data.length, bool))
+    found = data.reduce(_primal(data, alphas, by_svd, keep), _joined)
+    for row in found.pending:
+        errors, weights = _refitted(data, row, alphas)
+        found.squares[...] += errors * errors * (1 if weights is None else weights[0])
+        if keep:
+            found.each[row] = errors
+    return found
+
+
+def _totalled(errors: np.ndarray, weights: np.ndarray | None, keep: bool, pending: np.ndarray) -> Errors:
+    errors[pending] = 0
+    squares = errors * errors if weights is None else errors * errors * weights[:, None, None]
+    return Errors(len(errors), squares.sum(axis=0), errors if keep else errors[:0].copy(), np.flatnonzero(pending))
+
+
+def _joined(parts: list[Errors]) -> Errors:
+    lengths, squares, each, pending = zip(*parts, strict=True)
+    rows = [own + start for own, start in zip(pending, np.cumsum(lengths) - lengths, strict=True)]
+    return Errors(sum(lengths), np.sum(squares, axis=0), np.concatenate(each), np.concatenate(rows))
 
 
 def _eigen(gram: np.ndarray, alphas: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
@@ -50,40 +76,46 @@ def _svd(a: np.ndarray, uneven: bool) -> tuple[np.ndarray, np.ndarray, np.ndarra
     return u, s, vt.T
 
 
-def _primal(data: Regression, alphas: np.ndarray, by_svd: bool) -> Iterator[tuple[slice, np.ndarray]]:
+def _primal(data: Regression, alphas: np.ndarray, by_svd: bool, keep: bool) -> Callable[[Regression], Errors]:
     # With X'WX = V diag(s) V' and U = X V, the leverages are w U^2 / (s + alpha), and the error is r / (1 - leverage).
-    p, k, gram = data.n_features, data.y.shape[1], data.gram(data.moments)
+    p, k, gram = data.n_features, data.n_targets, data.gram(data.moments)
     with lapack_threads(p):
         if not by_svd and (pair := _eigen(gram[:p, :p], alphas)):
             values, vectors = pair
             projected = vectors.T @ gram[:p, p:]
         else:
             a, b = augmented(data.factor, p, data.intercept, 0, slice(None))
+            a, b = (np.pad(part, [(0, max(0, p - len(part))), (0, 0)]) for part in (a, b))
             u, s, vectors = _svd(a, _uneven(data, alphas))
             values, projected = s * s, s[:, None] * (u.T @ b)
     inverse = 1 / (values[:, None] + alphas)
     coefs, vectors = (projected[:, :, None] * inverse[:, None]).reshape(p, -1), np.ascontiguousarray(vectors)
-    start = 0
-    for x, y, w in dense_blocks(data.by_rows, data.targets.T, data.weights, None):
-        n = len(x)
-        u, fits, leverages = np.empty((n, p)), np.empty((n, k * len(alphas))), np.empty((n, len(alphas)))
-        multiply(x - data.columns[0], vectors, u)
-        multiply(u, coefs, fits)
-        multiply(np.square(u, out=u), inverse, leverages)
-        leverages += data.intercept / data.weight
-        free = 1 - (leverages if w is None else leverages * w[:, None])
-        errors = (y[:, :, None] - fits.reshape(n, k, -1)) / np.maximum(free, _LEAST_FREE)[:, None]
-        if free.min() < _LEAST_FREE:
-            for row in np.flatnonzero(free.min(axis=1) < _LEAST_FREE):
-                errors[row] = _refitted(data, start + int(row), alphas)
-        yield slice(start, start + n), errors
-        start += n
+    shift, y_shift, base = data.columns[0], data.y_shift, data.intercept / data.weight
+
+    def errors_of(block: Regression) -> Errors:
+        parts = []
+        for x, y, w in dense_blocks(block.by_rows, block.y, block.weights, None):
+            n = len(x)
+            u, fits, leverages = np.empty((n, p)), np.empty((n, k * len(alphas))), np.empty((n, len(alphas)))
+            multiply(x - shift, vectors, u)
+            multiply(u, coefs, fits)
+            multiply(np.square(u, out=u), inverse, leverages)
+            leverages += base
+            free = 1 - (leverages if w is None else leverages * w[:, None])
+            errors = ((y - y_shift)[:, :, None] - fits.reshape(n, k, -1)) / np.maximum(free, _LEAST_FREE)[:, None]
+            pending = free.min(axis=1) < _LEAST_FREE if free.min() < _LEAST_FREE else np.zeros(n, bool)
+            parts.append(_totalled(errors, w, keep, pending))
+        return _joined(parts) if len(parts) > 1 else parts[0]
+
+    return errors_of
 
 
-def _refitted(data: Regression, row: int, alphas: np.ndarray) -> np.ndarray:
-    solver = LeastSquares(data.masked(np.delete(np.arange(len(data.y)), row)))
+def _refitted(data: Regression, row: int, alphas: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """The errors of one row by target and alpha, and its weight."""
+    solver = LeastSquares(data.masked(np.delete(np.arange(data.length), row)))
     fits = [solver.solve(alpha) for alpha in alphas]
-    return np.array([data.y[row] - fit.intercept - (data.by_rows[[row]] @ fit.coef.T)[0] for fit in fits]).T
+    one = data.subset(np.array([row])).reduce(lambda block: block, lambda blocks: blocks[0])
+    return np.array([one.y[0] - fit.intercept - (one.x @ fit.coef.T)[0] for fit in fits]).T, one.weights
 
 
 def _dual(dual: Dual, alphas: np.ndarray, by_svd: bool) -> np.ndarray:

@@ -98,14 +98,25 @@ def moments(
     require_memory(3 * q * q, f"The {q} x {q} scatter matrix, with its workspace,")
     n_rows, weight = _count(x, weights, rows)
     if n_rows == 0:
-        return Moments(0, 0.0, np.zeros(q), np.zeros(q), np.zeros((q, q)), EPSILON)
+        return no_moments(q)
     with np.errstate(all="ignore"):
         if is_sparse(x):
             summary = _sparse_moments(*_select(x, y, weights, rows), n_rows, weight)
         else:
             summary = _dense_moments(x, y, weights, rows, dtype or x.dtype, n_rows, weight)
-    _require_range(summary.scatter.diagonal(), x, y)
+    require_range(summary.scatter.diagonal(), x, y)
     return summary
+
+
+def no_moments(q: int) -> Moments:
+    """Those of no rows."""
+    return Moments(0, 0.0, np.zeros(q), np.zeros(q), np.zeros((q, q)), EPSILON)
+
+
+def underflows(summary: Moments, squares: np.ndarray) -> bool:
+    """Whether a column is too small for its sum of `squares`, about its mean or about zero, to have all its digits."""
+    size = np.abs(summary.origin) + np.abs(summary.offset)
+    return bool(((squares < 1e-260) & ((squares != 0) | (summary.offset != 0) | ((size > 0) & (size < 1e-130)))).any())
 
 
 def merge_moments(parts: Sequence[Moments]) -> Moments:
@@ -124,9 +135,8 @@ def factor(
     """The factor of [X, Y], or of its `rows`, in float64: by Cholesky where that loses nothing, and otherwise by QR."""
     if (x.shape[0] if rows is None else len(rows)) > 2 * x.shape[1]:
         with contextlib.suppress(ValueError):  # QR has more range, and reports bad values itself
-            summary = moments(x, y, weights, rows, FLOAT64)
-            if (r := _safe_root(summary)) is not None:
-                return Factor(*summary[:4], r)
+            if found := safe_factor(moments(x, y, weights, rows, FLOAT64)):
+                return found
     return householder_factor(x, y, weights, rows)
 
 
@@ -147,13 +157,13 @@ def householder_factor(
             z = np.empty((len(xs), q), order="F")
             z[:, :p], z[:, p:] = xs, ys
             origin, offset, _ = column_moments(z, ws if count else None)
-            _require_range(offset, x, y)
+            require_range(offset, x, y)
             z -= origin
             z -= offset
             if ws is not None:
                 z *= np.sqrt(ws)[:, None]
             parts = [merge_factors([*parts, Factor(count, total, origin, offset, z)])]
-    _require_range(parts[0].r, x, y)
+    require_range(parts[0].r, x, y)
     return parts[0]
 
 
@@ -211,10 +221,11 @@ def dense_blocks(
         yield xs.toarray() if is_sparse(xs) else xs, ys, ws
 
 
-def _require_range(result: np.ndarray, x: Any, y: np.ndarray) -> None:
+def require_range(result: np.ndarray, *data: Any) -> None:
+    """Explain a result that is not finite, from X and then y if they are given."""
     if not np.isfinite(result).all():
-        require_finite(x.data if is_sparse(x) else x, "X")
-        require_finite(y, "y")
+        for values, name in zip(data, "Xy", strict=False):
+            require_finite(values.data if is_sparse(values) else values, name)
         raise ValueError("The data is too large: its sums of squares overflow float64. Scale it down.")
 
 
@@ -284,7 +295,7 @@ def _sparse_moments(x: Any, y: np.ndarray, weights: np.ndarray | None, n_rows: i
     return Moments(n_rows, weight, origin, offset, scatter, EPSILON)
 
 
-def _safe_root(summary: Moments) -> np.ndarray | None:
+def safe_factor(summary: Moments) -> Factor | None:
     """The Cholesky factor of the scatter, if that is well conditioned once its columns are scaled."""
     squares = summary.scatter.diagonal()
     live = np.flatnonzero((squares != 0) | (summary.offset != 0))
@@ -298,4 +309,4 @@ def _safe_root(summary: Moments) -> np.ndarray | None:
             return None
     r = np.zeros_like(summary.scatter)
     r[np.ix_(live, live)] = root * scale
-    return r
+    return Factor(*summary[:4], r)

@@ -38,7 +38,7 @@ def fold_errors(
     if summaries:
         for train, _ in folds:
             part, test = data.masked(train, next(summaries)), next(summaries)
-            yield _follow(part, True, paths, stop, lambda *fit, test=test: _errors_by_moments(test, *fit))
+            yield _follow(part, True, paths, stop, lambda *fit, test=test: errors_by_moments(test, *fit))
         return
     workers = min(get_num_threads(), len(folds))
     share = get_num_threads() // workers
@@ -86,11 +86,11 @@ def _errors(
     return np.average(errors * errors, axis=0, weights=None if data.weights is None else data.weights[test])
 
 
-def _errors_by_moments(
-    test: Moments, features: np.ndarray, coef: np.ndarray, shift: np.ndarray, y_shift: float
+def errors_by_moments(
+    test: Moments, features: np.ndarray, coef: np.ndarray, shift: np.ndarray, y_shift: float, column: int = -1
 ) -> np.ndarray:
-    # The mean square of the errors is their variance plus their squared mean.
-    columns, v = np.append(features, -1), np.column_stack([coef, np.full(len(coef), -1)])
+    """The mean squared error of each row of `coef` on the target in `column`: the variance plus the squared mean."""
+    columns, v = np.append(features, column), np.column_stack([coef, np.full(len(coef), -1)])
     bias = v @ ((test.origin[columns] - np.append(shift, y_shift)) + test.offset[columns])
     variance = np.einsum("ap,ap->a", product(v, test.scatter[np.ix_(columns, columns)]), v) / test.weight
     return np.maximum(variance, 0) + bias * bias

@@ -1,17 +1,19 @@
 """The data of a regression, with the summaries that its solvers share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from fastla._checks import FLOAT64, as_floats, is_sparse, require_finite
-from fastla._solvers.design import Design, column_statistics
+from fastla._solvers.design import Design, Gradient, column_statistics, exact_sums, gradient_terms, merge_terms
 from fastla._solvers.lazy import lazy
-from fastla._solvers.moments import Factor, Moments, householder_factor, merge_moments, moments
+from fastla._solvers.moments import Factor, Moments, factor, householder_factor, merge_moments, moments
 from fastla._solvers.products import column_moments
 
+EMPTY_FOLD = "cv gave a split whose training or test rows are none, or all have sample_weight zero."
+SAMPLE = 128  # the fewest rows on which a dependence is checked
 _MERGED_SETS = 62  # the sets to which a row belongs are the bits of one integer
 _MERGED_CELLS = 1 << 25
 
@@ -28,18 +30,38 @@ def as_targets(value: Any, n: int, name: str) -> np.ndarray:
 class Regression:
     """Checked data: X dense or sparse, Y a finite float64 matrix with a column a target, and weights or None.
 
-    Each summary is computed when first asked for, and may be set beforehand.
+    Each summary is computed when first asked for, and may be set beforehand. Data that is not `in_memory` has the
+    same summaries, but its rows can be reached only through `reduce`.
     """
+
+    in_memory = True
 
     def __init__(self, x: Any, y: np.ndarray, weights: np.ndarray | None, intercept: bool) -> None:
         self.x, self.y, self.weights, self.intercept = x, y, weights, intercept
         self.sparse, self.n_features = is_sparse(x), x.shape[1]
+        self.dtype, (self.length, self.n_targets) = x.dtype, y.shape
         self.n_rows = len(y) if weights is None else int(np.count_nonzero(weights))
         self.weight = float(len(y) if weights is None else weights.sum())
 
     @property
     def tall(self) -> bool:
         return self.n_rows > self.n_features
+
+    def reduce(self, func: Callable[["Regression"], Any], merge: Callable[[list[Any]], Any]) -> Any:
+        """One pass: `func` of each block of rows, where `merge` joins the results of neighbours. Here there is one."""
+        return func(self)
+
+    def require_finite(self) -> None:
+        require_finite(self.x.data if self.sparse else self.x, "X")
+
+    def sample(self) -> np.ndarray:
+        """Some of the rows of X that have weight, dense."""
+        rows = np.arange(self.length) if self.weights is None else np.flatnonzero(self.weights)
+        x = self.by_rows[rows[:: len(rows) // SAMPLE | 1]]
+        return x.toarray() if self.sparse else x
+
+    def y_peaks(self) -> np.ndarray:
+        return np.abs(self.y.T).max(axis=1)
 
     @lazy
     def by_rows(self) -> Any:
@@ -56,6 +78,10 @@ class Regression:
     @lazy
     def factor(self) -> Factor:
         return householder_factor(self.by_rows, self.y, self.weights)
+
+    def quick_factor(self) -> Factor:
+        """Like `factor`, but by Cholesky where that loses nothing."""
+        return factor(self.by_rows, self.y, self.weights)
 
     @lazy
     def columns(self) -> tuple[np.ndarray, np.ndarray]:
@@ -92,6 +118,15 @@ class Regression:
         """The weighted sum of squared errors of each row of `coef` on its target, with no intercept."""
         with np.errstate(over="ignore", invalid="ignore"):
             return Design(self.by_rows).residual(coef, np.zeros(len(coef)), self.y.T, self.weights).loss
+
+    def exact_gradient(self, shift: np.ndarray, coef: np.ndarray, intercept: np.ndarray, which: Any) -> Gradient:
+        """Of fits to the targets `which`, in double-double arithmetic; see `gradient_terms`."""
+
+        def terms(block: Regression) -> np.ndarray:
+            return gradient_terms(block.by_rows, shift, coef, intercept, block.y.T[which], block.weights)
+
+        sums = exact_sums(self.reduce(terms, merge_terms)).reshape(len(coef), -1)
+        return Gradient(sums[:, -1], sums[:, -2], sums[:, :-2])
 
     def subset(self, rows: np.ndarray) -> "Regression":
         """The chosen rows, copied."""

@@ -17,10 +17,21 @@ from fastla._checks import FLOAT32, FLOAT64, is_sparse
 from fastla._runtime.blas import single_blas_thread
 from fastla._runtime.machine import LINE_BYTES
 from fastla._solvers.design import column_statistics
+from fastla._solvers.factored import as_factor
 from fastla._solvers.lanczos import ROUGH, Eigenpairs, Symmetric, dense_eigenpairs, lanczos, suits_lanczos
-from fastla._solvers.moments import EPSILON, Moments, lapack_threads, moments, require_memory, triangle
+from fastla._solvers.moments import (
+    EPSILON,
+    Factor,
+    Moments,
+    lapack_threads,
+    moments,
+    require_memory,
+    triangle,
+    underflows,
+)
 from fastla._solvers.operators import FAR, Operator, product, rescaled, residual_energy
 from fastla._solvers.products import gram_matrix
+from fastla._solvers.regression import Regression
 
 _ACCURACY = {FLOAT32: 1e-4, FLOAT64: 1e-9}  # the share of an eigenvalue that rounding may be, by default
 _FULL_ACCURACY = {FLOAT32: 1e-5, FLOAT64: 1e-13}  # and at working precision
@@ -168,6 +179,36 @@ def top_triplets(
     norms = size * math.sqrt(problem.scatter), size * math.sqrt(rest)
     values = size * np.sqrt(squares)
     return Triplets(values, right, u * signs if left else None, unit * problem.mean, *norms, summary, found.converged)
+
+
+def factor_triplets(summary: Factor, center: bool) -> Triplets:
+    """All the triplets of the rows that a factor stands for. The mean and the summary are those of the factor."""
+    r = summary.r if center else summary.about_zero()
+    count = min(summary.n_rows, r.shape[1])
+    return top_triplets(np.pad(r, [(0, count - len(r)), (0, 0)]) if len(r) < count else r, count)
+
+
+def summary_triplets(
+    data: Regression, center: bool, wanted: Callable[[Factor, Triplets], int], tol: float | None
+) -> tuple[Factor, Triplets]:
+    """A factor and its triplets: from the moments if the `wanted` triplets keep their digits, or else by QR."""
+    accuracy = (_FULL_ACCURACY if tol == 0 else _ACCURACY)[data.dtype]
+    try:
+        scatter = data.moments.scatter.diagonal()
+    except ValueError:  # QR has the range for squares that overflow
+        data.require_finite()
+    else:
+        if not underflows(data.moments, scatter):
+            found = factor_triplets(summary := as_factor(data.moments), center)
+            k = wanted(summary, found)
+            # Rounding must be small beside the scatter along each wanted vector, and beside that along all the others.
+            noise = EPSILON * np.einsum("kp,kp,p->k", found.right, found.right, scatter)
+            spread = np.square(product(summary.r, found.right.T)).sum(axis=0)
+            if (noise[:k] <= accuracy * spread[:k]).all() and (
+                not center or noise[k:].sum() <= accuracy * spread[k:].sum()
+            ):
+                return summary, found
+    return data.factor, factor_triplets(data.factor, center)
 
 
 def leading_signs(rows: np.ndarray) -> np.ndarray:

@@ -10,11 +10,12 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from fastla._checks import FLOAT64, as_weights
-from fastla._estimator import check_features, fit_method
+from fastla._estimator import check_features, fit_method, is_dask, spread_rows
 from fastla._solvers.lanczos import dense_eigenpairs
-from fastla._solvers.moments import EPSILON, Factor, factor, merge_factors
+from fastla._solvers.moments import EPSILON, Factor, merge_factors
 from fastla._solvers.operators import Operator, far_columns, product, project
-from fastla._solvers.svd import Triplets, top_triplets
+from fastla._solvers.regression import Regression
+from fastla._solvers.svd import Triplets, factor_triplets, summary_triplets, top_triplets
 from fastla.decomposition._base import (
     FRACTION,
     POWER_STEPS,
@@ -58,6 +59,7 @@ class PCA(Decomposition):
     feature_names_in_ : ndarray
     """
 
+    _fits_on_dask = True
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = SOLVER_CONSTRAINTS | {
         "n_components": [Interval(Integral, 0, None, closed="left"), FRACTION, StrOptions({"mle"}), None],
         "copy": ["boolean"],
@@ -100,11 +102,16 @@ class PCA(Decomposition):
 
     @fit_method
     def _fit(self, X: Any, sample_weight: Any) -> Any:
+        if is_dask(X):
+            data = spread_rows(self, X, None, sample_weight)
+            self._require_at_most(data.n_features, "n_features")
+            self._require_shape(data.length, data.n_features)
+            seen, found = summary_triplets(data, True, lambda seen, found: self._count(found, *seen[:2]), self._tol())
+            self._adopt_factor(seen, found, data.dtype)
+            return X
         x = check_features(self, X, reset=True, sparse="csr")
         (n, p), weights = x.shape, as_weights(sample_weight, x.shape[0])
-        if self.n_components == "mle" and n < p:
-            raise ValueError("n_components='mle' is only supported if n_samples >= n_features.")
-        self._require_at_most(min(n, p), "min(n_samples, n_features)")
+        self._require_shape(n, p)
         found = self._decompose(x, weights)
         rows, weight = (n, float(n)) if weights is None else (int(np.count_nonzero(weights)), float(weights.sum()))
         self._adopt(found, found.mean, rows, weight, x.dtype)
@@ -123,15 +130,21 @@ class PCA(Decomposition):
         It keeps a triangular matrix of the order of the number of features.
         """
         first = not hasattr(self, "components_")
-        x = check_features(self, X, reset=first, sparse="csr")
-        self._require_at_most(x.shape[1], "n_features")
+        if is_dask(X):
+            data: Regression = spread_rows(self, X, None, sample_weight, reset=first)
+        else:
+            x = check_features(self, X, reset=first, sparse="csr")
+            data = Regression(x, np.empty((x.shape[0], 0)), as_weights(sample_weight, x.shape[0]), True)
+        self._require_at_most(data.n_features, "n_features")
         earlier = [] if first else [self._seen()]
-        seen = merge_factors([*earlier, factor(x, None, as_weights(sample_weight, x.shape[0]))])
-        found = top_triplets(seen.r, min(len(seen.r), seen.n_rows))
-        dtype = x.dtype if first else np.promote_types(x.dtype, self.components_.dtype)
+        seen = merge_factors([*earlier, data.quick_factor()])
+        dtype = data.dtype if first else np.promote_types(data.dtype, self.components_.dtype)
+        self._adopt_factor(seen, factor_triplets(seen, True), dtype)
+        return self
+
+    def _adopt_factor(self, seen: Factor, found: Triplets, dtype: np.dtype) -> None:
         self._adopt(found, seen.mean, seen.n_rows, seen.weight, dtype)
         self._moments, self._factor = None, (*seen[:4], np.ones(len(seen.r)), seen.r)
-        return self
 
     def _seen(self) -> Factor:
         if self._factor is not None:
@@ -149,6 +162,11 @@ class PCA(Decomposition):
             )
         return Factor(rows, weight, origin, offset, lengths[:, None] * directions)
 
+    def _require_shape(self, n: int, p: int) -> None:
+        if self.n_components == "mle" and n < p:
+            raise ValueError("n_components='mle' is only supported if n_samples >= n_features.")
+        self._require_at_most(min(n, p), "min(n_samples, n_features)")
+
     def _require_at_most(self, most: int, name: str) -> None:
         if isinstance(self.n_components, Integral) and int(self.n_components) > most:
             raise ValueError(f"n_components={self.n_components} must be between 0 and {name}={most}.")
@@ -159,25 +177,30 @@ class PCA(Decomposition):
             k = int(wanted)
         elif wanted not in (None, "mle"):
             share = float(wanted)
-        tol = self.tol or (0.0 if self.svd_solver in ("full", "arpack") else None)
-        return top_triplets(x, k, share=share, center=True, weights=weights, tol=tol, seed=self._generator())
+        return top_triplets(x, k, share=share, center=True, weights=weights, tol=self._tol(), seed=self._generator())
+
+    def _tol(self) -> float | None:
+        return self.tol or (0.0 if self.svd_solver in ("full", "arpack") else None)
+
+    def _count(self, found: Triplets, rows: int, weight: float) -> int:
+        """How many of the triplets to keep."""
+        wanted, count = self.n_components, len(found.values)
+        if wanted is None or isinstance(wanted, Integral):
+            return count if wanted is None else min(int(wanted), count)
+        ratios = np.square(found.values / (math.hypot(*found.values, found.rest) or 1))
+        if wanted == "mle":
+            samples = max(rows, round(weight))
+            return _minka_rank(ratios, samples) if samples >= found.right.shape[1] == count else count
+        return count_for_share(ratios, wanted)
 
     def _adopt(self, found: Triplets, mean: np.ndarray, rows: int, weight: float, dtype: np.dtype) -> None:
         """Set the fitted attributes from triplets of the centred rows, of which there may be more than are wanted."""
         self._warn_unless(found.converged)
         # Weights count rows, unless they average below 1, when they are relative.
         root = math.sqrt(weight - min(1, weight / rows)) or 1.0
-        deviations, wanted = found.values / root, self.n_components
-        total = math.hypot(*found.values, found.rest)
-        ratios = np.square(found.values / (total or 1))
-        samples = max(rows, round(weight))
-        if wanted == "mle":
-            k = _minka_rank(ratios, samples) if samples >= len(mean) == len(ratios) else len(ratios)
-        elif wanted is None or isinstance(wanted, Integral):
-            k = len(ratios) if wanted is None else min(int(wanted), len(ratios))
-        else:
-            k = count_for_share(ratios, wanted)
-        left_out = min(samples, len(mean)) - k
+        deviations, total = found.values / root, math.hypot(*found.values, found.rest)
+        ratios, k = np.square(found.values / (total or 1)), self._count(found, rows, weight)
+        left_out = min(max(rows, round(weight)), len(mean)) - k
         rest = math.hypot(*found.values[k:], found.rest) / root
         self.components_ = found.right[:k].astype(dtype, copy=k < len(ratios))
         with np.errstate(over="ignore"):

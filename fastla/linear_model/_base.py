@@ -8,15 +8,15 @@ import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import KFold, check_cv
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.validation import column_or_1d
 
 from fastla._checks import FLOAT64, as_floats, as_weights, is_sparse, require_finite
-from fastla._estimator import check_features
+from fastla._estimator import check_features, is_dask, spread_rows
 from fastla._solvers.design import linear_scores
 from fastla._solvers.least_squares import Solution
-from fastla._solvers.regression import Regression, as_targets
+from fastla._solvers.regression import EMPTY_FOLD, Regression, as_targets
 
 
 class LinearModel(BaseEstimator):
@@ -57,6 +57,13 @@ class LinearRegressor(RegressorMixin, LinearModel):
 
     def _data(self, X: Any, y: Any, weights: Any, *, reset: bool = True) -> tuple[Regression, bool]:
         """The checked data, and whether y was a vector."""
+        if is_dask(X):
+            require_target(self, y)
+            spread = spread_rows(self, X, y, weights, reset=reset, intercept=bool(self.fit_intercept))
+            if not spread.vector and not self.__sklearn_tags__().target_tags.multi_output:
+                column_or_1d(np.empty((1, spread.n_targets)), warn=True)
+                return spread, True
+            return spread, spread.vector
         x = check_features(self, X, reset=reset, sparse="csc" if is_sparse(X) and X.format == "csc" else "csr")
         require_target(self, y)
         y = as_floats(y, "y")
@@ -110,17 +117,20 @@ def routed(estimator: Any, sample_weight: Any, params: dict[str, Any]) -> Callab
     return lambda consumer, method: routes[consumer][method]
 
 
-def folds_of(cv: Any, data: Regression, split_params: Any) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The training and test rows of each split, as valid row numbers."""
+def folds_of(cv: Any, data: Any, split_params: Any) -> list[tuple[Any, Any]]:
+    """The training and test rows of each split, as the `Regression` takes them."""
+    splitter = check_cv(cv)
+    if not data.in_memory and type(splitter) is KFold and not splitter.shuffle:
+        return data.k_folds(splitter.n_splits)
     everything, folds = np.arange(len(data.y)), []
     y = data.y[:, 0] if data.y.shape[1] == 1 else data.y
-    for split in check_cv(cv).split(data.x, y, **split_params or {}):
+    for split in splitter.split(data.x if data.in_memory else np.empty((len(y), 0)), y, **split_params or {}):
         try:
             train, test = (everything[np.asarray(rows)].ravel() for rows in split)
         except IndexError as error:
             raise ValueError(f"cv gave a split that does not index the {len(y)} rows: {error}.") from error
         if not all(len(rows) and (data.weights is None or data.weights[rows].any()) for rows in (train, test)):
-            raise ValueError("cv gave a split whose training or test rows are none, or all have sample_weight zero.")
+            raise ValueError(EMPTY_FOLD)
         folds.append((train, test))
     if not folds:
         raise ValueError("cv gave no splits.")

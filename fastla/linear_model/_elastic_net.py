@@ -33,7 +33,7 @@ class DescentRegressor(LinearRegressor):
 
     def _descend(self, data: Regression, vector: bool, alpha: float, l1_ratio: float, starts: Any = None) -> None:
         """Fit each target, from the rows of `starts` if given, and set the fitted attributes."""
-        penalty, targets = penalty_weights_of(self.penalty_weights, data.n_features), data.y.shape[1]
+        penalty, targets = penalty_weights_of(self.penalty_weights, data.n_features), data.n_targets
         coef, certificates = np.empty((targets, data.n_features)), []
         with single_blas_thread():
             for target in range(targets):
@@ -42,7 +42,7 @@ class DescentRegressor(LinearRegressor):
                 descent = Descent(source, penalty * (alpha > 0), bool(self.positive), start)
                 certificates.append(descent.solve(alpha * l1_ratio, alpha * (1 - l1_ratio), self.tol, self.max_iter))
                 coef[target] = descent.coef
-        self._set_fit(coef, data.intercepts(coef), data.x.dtype, targets == 1, vector)
+        self._set_fit(coef, data.intercepts(coef), data.dtype, targets == 1, vector)
         gaps, _, epochs = zip(*certificates, strict=True)
         self.dual_gap_, self.n_iter_ = (gaps[0], epochs[0]) if targets == 1 else (np.array(gaps), list(epochs))
         warn_if_unconverged(certificates, 4)
@@ -142,7 +142,7 @@ class ElasticNet(MultiOutputMixin, DescentRegressor):
         """
         data, vector = self._data(X, y, sample_weight)
         starts = np.atleast_2d(self.coef_) if self.warm_start and hasattr(self, "coef_") else None
-        if starts is not None and starts.shape != (shape := (data.y.shape[1], data.n_features)):
+        if starts is not None and starts.shape != (shape := (data.n_targets, data.n_features)):
             raise ValueError(f"warm_start needs the same targets and features: coef_ is {starts.shape}, not {shape}.")
         self._descend(data, vector, float(self.alpha), float(self.l1_ratio), starts)
         return self

@@ -8,7 +8,7 @@ from sklearn.base import MultiOutputMixin
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from fastla._checks import FLOAT32, FLOAT64
-from fastla._estimator import fit_method
+from fastla._estimator import fit_method, is_dask
 from fastla._runtime.threads import num_threads, threads_for_jobs
 from fastla._solvers.factored import (
     as_factor,
@@ -27,7 +27,7 @@ from fastla._solvers.least_squares import (
     drops_real_columns,
     solve_factor,
 )
-from fastla._solvers.moments import Factor, Moments, factor, merge_factors
+from fastla._solvers.moments import Factor, Moments, merge_factors
 from fastla._solvers.regression import Regression
 from fastla.linear_model._base import LinearRegressor, as_penalties
 
@@ -48,7 +48,7 @@ class _Streaming(MultiOutputMixin, LinearRegressor):
     def _remember(self, summary: Moments | Factor | None, data: Regression, floor: float = 0.0) -> None:
         self._seen = summary and {
             "moments" if isinstance(summary, Moments) else "factor": tuple(summary),
-            "epsilon": float(np.finfo(data.x.dtype).eps),
+            "epsilon": float(np.finfo(data.dtype).eps),
             "floor": _MOMENTS_NOISE if isinstance(summary, Moments) else floor,
             "intercept": data.intercept,
         }
@@ -64,15 +64,16 @@ class _Streaming(MultiOutputMixin, LinearRegressor):
     def _absorb(self, X: Any, y: Any, weights: Any) -> tuple[Regression, bool, Factor, np.dtype]:
         """Add a chunk to the summary. Returns it, whether y was a vector, the summary, and the fit's dtype."""
         first = "_seen" not in vars(self)
-        empty = not first and weights is not None and not np.any(weights)  # alone, such weights are refused
+        # Alone, weights that are all zero are refused.
+        empty = not first and weights is not None and not is_dask(X) and not np.any(weights)
         data, vector = self._data(X, y, np.ones(np.shape(weights)) if empty else weights, reset=first)
         if empty:
             data.weights = np.zeros(len(data.y))
-        before, dtype = None if first else self._seen, data.x.dtype
+        before, dtype = None if first else self._seen, data.dtype
         parts = [] if first else [self._recall()]
-        if parts and (targets := len(parts[0].origin) - data.n_features) != data.y.shape[1]:
-            raise ValueError(f"y has {data.y.shape[1]} targets, but the earlier chunks had {targets}.")
-        parts.append(factor(data.by_rows, data.y, data.weights))
+        if parts and (targets := len(parts[0].origin) - data.n_features) != data.n_targets:
+            raise ValueError(f"y has {data.n_targets} targets, but the earlier chunks had {targets}.")
+        parts.append(data.quick_factor())
         summary = parts[0] if first else merge_factors(parts)
         self._remember(summary, data, before["floor"] if before else 0.0)
         if before and self._seen:
@@ -182,7 +183,7 @@ class LinearRegression(_Streaming):
                 self._singular = (
                     singular_values(summary, p, data.intercept) if summary else solver.dual.singular_values()
                 )
-            self._finish(solution, data, vector, data.x.dtype, squares)
+            self._finish(solution, data, vector, data.dtype, squares)
         self._warn_if_short(solution)
         return self
 
@@ -304,7 +305,7 @@ class Ridge(_Streaming):
                 return solve_positive_data(data, alpha, which, self.tol / 100, self.max_iter)
             return solver.solve(alpha, which, tol, self.max_iter)
 
-        solution = self._finish(solve, data, vector, data.x.dtype)
+        solution = self._finish(solve, data, vector, data.dtype)
         self._remember(solution.summary if _keeps_summary(data) else None, data)
         self._warn_if_short(solution)
         return self
@@ -324,7 +325,7 @@ class Ridge(_Streaming):
         return by_penalty(lambda alpha, which: solve_factor(*problem, alpha, which, 0.0), self._alphas).freedom
 
     def _finish(self, solve: Any, data: Regression, vector: bool, dtype: np.dtype) -> Solution:
-        alphas, targets = as_penalties(self.alpha, "alpha"), data.y.shape[1]
+        alphas, targets = as_penalties(self.alpha, "alpha"), data.n_targets
         if len(alphas) not in (1, targets):
             raise ValueError(f"alpha must be one number, or one for each of the {targets} targets; got {len(alphas)}.")
         solution = by_penalty(solve, alphas)

@@ -58,7 +58,7 @@ def wants_products(data: Regression, precompute: Any, fits: int) -> bool:
 
 def source_for(data: Regression, target: int, precompute: Any, fits: int, xy: Any = None) -> Products | Columns:
     """The source that a `precompute` parameter asks for."""
-    if isinstance(precompute, str | bool | np.bool_):
+    if isinstance(precompute, str | bool | np.bool_) or not data.in_memory:
         return source_of(data, target, wants_products(data, precompute, fits))
     gram, p = as_matrix(precompute, "precompute").astype(FLOAT64) / data.weight, data.n_features
     require_finite(gram, "precompute")

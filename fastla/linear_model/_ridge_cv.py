@@ -6,29 +6,23 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin
 from sklearn.metrics import check_scoring, get_scorer_names
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
 from fastla._checks import FLOAT64
-from fastla._estimator import fit_method
+from fastla._estimator import Predictions, fit_method
 from fastla._solvers.design import linear_scores
-from fastla._solvers.least_squares import LeastSquares, by_penalty
+from fastla._solvers.least_squares import LeastSquares, Solution, by_penalty
 from fastla._solvers.leave_one_out import leave_one_out
+from fastla._solvers.path_errors import errors_by_moments
 from fastla._solvers.products import column_moments
 from fastla._solvers.regression import Regression
 from fastla.linear_model._base import LinearRegressor, as_penalties, folds_of, routed
 from fastla.linear_model._least_squares import Ridge
 
 _FOLD_ERROR, _FOLD_GRADIENT = 1e-7, 1e-5  # relative, in the fits that are only scored: direct, and iterative
-
-
-class _Predictions(RegressorMixin, BaseEstimator):
-    """Lets a scorer be called on predictions that are already made."""
-
-    def predict(self, predictions: np.ndarray) -> np.ndarray:
-        return predictions
 
 
 class RidgeCV(MultiOutputMixin, LinearRegressor):
@@ -108,7 +102,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
         data, vector = self._data(X, y, sample_weight)
         solver, score_params = LeastSquares(data), None if self.scoring is None else route("scorer", "score")
         if score_params is None:
-            score_params = {} if data.weights is None else {"sample_weight": data.weights}
+            score_params = {} if self.scoring is None or data.weights is None else {"sample_weight": data.weights}
         self.__dict__.pop("cv_results_", None)
         if self.cv is None:
             scores = self._leave_one_out(solver, alphas, vector, score_params)
@@ -119,7 +113,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
             scores = np.mean(list(self._fold_scores(data, folds, alphas, vector, score_params)), axis=0)[None]
         best = np.where(np.isnan(scores), -np.inf, scores).argmax(axis=1)
         solution = by_penalty(partial(solver.solve, tol=0.0 if self.cv is None else _FOLD_GRADIENT / 10), alphas[best])
-        self._set_fit(solution.coef, solution.intercept, data.x.dtype, data.y.shape[1] == 1, vector)
+        self._set_fit(solution.coef, solution.intercept, data.dtype, data.n_targets == 1, vector)
         chosen = alphas[best], scores[np.arange(len(best)), best]
         self.alpha_, self.best_score_ = (values if len(values) > 1 else float(values[0]) for values in chosen)
         self.effective_dof_ = solution.freedom
@@ -134,46 +128,49 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
         if data.n_rows < 2:
             raise ValueError("Leave-one-out needs at least 2 rows of positive weight; got 1 sample.")
         keep = self.store_cv_results or self.scoring is not None
-        results, sums = np.empty((*data.y.shape, len(alphas) * keep)), np.zeros((data.y.shape[1], len(alphas)))
-        for rows, errors in leave_one_out(solver, alphas, self.gcv_mode == "svd"):
-            squares = errors * errors if data.weights is None else errors * errors * data.weights[rows, None, None]
-            sums += squares.sum(axis=0)
-            if keep:
-                results[rows] = squares if self.scoring is None else data.y[rows, :, None] - errors
+        length, sums, results, _ = leave_one_out(solver, alphas, self.gcv_mode == "svd", keep)
+        if self.scoring is not None:
+            np.subtract(data.y[:, :, None], results, out=results)
+        elif keep:
+            results *= results if data.weights is None else results * data.weights[:, None, None]
         if self.store_cv_results:
-            self.cv_results_ = (results[:, 0] if vector else results).astype(data.x.dtype)
+            self.cv_results_ = (results[:, 0] if vector else results).astype(data.dtype)
         if self.scoring is None:
-            return -(sums if self.alpha_per_target else sums.mean(axis=0, keepdims=True)) / len(data.y)
+            return -(sums if self.alpha_per_target else sums.mean(axis=0, keepdims=True)) / length
         scorer, each = check_scoring(self, self.scoring), range(len(alphas))
         groups: Any = range(len(sums)) if self.alpha_per_target or vector else [slice(None)]
         return np.array(
-            [[scorer(_Predictions(), results[:, t, a], data.y[:, t], **params) for a in each] for t in groups]
+            [[scorer(Predictions(), results[:, t, a], data.y[:, t], **params) for a in each] for t in groups]
         )
 
-    def _fold_scores(
-        self, data: Regression, folds: Any, alphas: np.ndarray, vector: bool, params: Any
-    ) -> Iterator[Any]:
+    def _fold_scores(self, data: Any, folds: Any, alphas: np.ndarray, vector: bool, params: Any) -> Iterator[Any]:
         scorer = None if self.scoring is None else check_scoring(self, self.scoring)
-        shares = data.tall and not LeastSquares(data).may_iterate
-        summaries = data.moments_of([train for train, _ in folds]) if shares else None
+        shares = not data.in_memory or (data.tall and not LeastSquares(data).may_iterate)
+        sets = [rows for fold in folds for rows in fold[: 1 if data.in_memory else 2]]
+        summaries = data.moments_of(sets) if shares else None
         for train, test in folds:
-            solver = LeastSquares(
-                data.masked(train, next(summaries)) if summaries else data.subset(train), _FOLD_ERROR, False
-            )
+            part = data.masked(train, next(summaries)) if summaries else data.subset(train)
+            held = data.masked(test, next(summaries)) if summaries and not data.in_memory else data.subset(test)
+            solver = LeastSquares(part, _FOLD_ERROR, False)
             fits = [solver.solve(alpha, tol=_FOLD_GRADIENT) for alpha in alphas]
             for fit in fits:
                 self._warn_if_short(fit)
-            held = data.subset(test)
             if scorer is None:
-                coef, intercept = np.vstack([fit.coef for fit in fits]), np.concatenate([fit.intercept for fit in fits])
-                yield _determination(held, linear_scores(held.x, coef, intercept).reshape(len(test), len(alphas), -1))
+                yield _determination(part, held, fits)
                 continue
-            own = {name: np.asarray(v)[test] if np.shape(v)[:1] == (len(data.y),) else v for name, v in params.items()}
+            y, own = held.y[:, 0] if vector else held.y, {}
+            for name, value in params.items():
+                by_row = np.shape(value)[:1] == (data.length,)
+                own[name] = np.asarray(value)[test if data.in_memory else held.rows()] if by_row else value
+            if not data.in_memory:
+                predictions = _predictions(held, fits).swapaxes(0, 1)
+                yield [scorer(Predictions(), z[:, 0] if z.shape[1] == 1 else z, y, **own) for z in predictions]
+                continue
             models = [Ridge(alpha, fit_intercept=self.fit_intercept) for alpha in alphas]
             for model, fit in zip(models, fits, strict=True):
                 model.n_features_in_ = data.n_features
                 model._set_fit(fit.coef, fit.intercept, FLOAT64, len(fit.coef) == 1, vector)
-            yield [scorer(model, held.x, held.y[:, 0] if vector else held.y, **own) for model in models]
+            yield [scorer(model, held.x, y, **own) for model in models]
 
     def get_metadata_routing(self) -> Any:
         """Describe how `fit` passes metadata on to the splitter and the scorer."""
@@ -186,10 +183,27 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
         return router.add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
 
 
-def _determination(held: Regression, predictions: np.ndarray) -> np.ndarray:
-    """The R^2 of predictions by row, alpha and target, averaged over the targets, with scikit-learn's edge cases."""
-    if len(held.y) < 2:
+def _predictions(held: Regression, fits: list[Solution]) -> np.ndarray:
+    """By row, fit and target."""
+    coef, intercept = np.vstack([fit.coef for fit in fits]), np.concatenate([fit.intercept for fit in fits])
+    scores = held.reduce(lambda block: linear_scores(block.x, coef, intercept), np.concatenate)
+    return scores.reshape(held.length, len(fits), -1)
+
+
+def _determination(part: Regression, held: Regression, fits: list[Solution]) -> np.ndarray:
+    """The R^2 on `held` of each fit to `part`, averaged over the targets, with scikit-learn's edge cases."""
+    if held.length < 2:
         raise ValueError("R^2 is not defined on a test fold of one row; give `scoring`, or cv=None for leave-one-out.")
-    errors = np.average(np.square(predictions - held.y[:, None]), axis=0, weights=held.weights)
-    variance = column_moments(held.y, held.weights)[2]
+    if held.in_memory:
+        errors = np.average(np.square(_predictions(held, fits) - held.y[:, None]), axis=0, weights=held.weights)
+        variance = column_moments(held.y, held.weights)[2]
+    else:
+        p, test, coefs = held.n_features, held.moments, np.stack([fit.coef for fit in fits], axis=1)
+        errors = np.column_stack(
+            [
+                errors_by_moments(test, np.arange(p), coef, part.columns[0], part.y_shift[target], p + target)
+                for target, coef in enumerate(coefs)
+            ]
+        )
+        variance = test.scatter.diagonal()[p:] / test.weight
     return np.where(variance > 0, 1 - errors / np.where(variance > 0, variance, 1), errors == 0).mean(axis=1)

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, Options, StrOptions
 
+from fastla._estimator import is_dask
 from fastla._runtime.blas import single_blas_thread
 from fastla._solvers.als import ITEMS, USERS, Factors, Settings, alternate, blank_rows, exact_gram, fold_in, row_numbers
 from fastla._solvers.progress import progress
@@ -48,12 +49,12 @@ class Recommender(Served):
     _feature_means: tuple[np.ndarray, np.ndarray]
     _grams: dict[int, np.ndarray]  # Y'Y of a side, from the first fold-in of implicit feedback that needs it
 
-    def _values(self, data: Interactions, unit: float, dtype: np.dtype) -> np.ndarray:
-        """The values as the row solvers take them."""
+    def _converter(self, unit: float, dtype: np.dtype) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from values to what the row solvers take. It does not hold on to the model."""
         raise NotImplementedError
 
     def _plan(self, data: Interactions, settings: Settings, trial: Any, held: Any) -> tuple[Settings, float]:
-        """Put what `_values` needs in `_model`; return the full settings, and the unit of the ratings.
+        """Put what `_converter` needs in `_model`; return the full settings, and the unit of the ratings.
 
         ``trial(data, settings, unit, sweeps)`` makes the estimator a model of part of the data.
         """
@@ -67,12 +68,19 @@ class Recommender(Served):
         dtype = np.dtype(self.dtype)
         if dtype not in (np.float32, np.float64):
             raise ValueError(f"dtype must be float32 or float64; got {dtype}.")
-        data = read_interactions(X, y, sample_weight, self._implicit)
-        if not len(data.values):
+        data: Any
+        if is_dask(X):
+            from fastla.recommend._spread import read_spread
+
+            data = read_spread(X, y, sample_weight, self._implicit, "X")
+        else:
+            data = read_interactions(X, y, sample_weight, self._implicit)
+        if not data.size:
             raise ValueError("X has no observed entries.")
-        columns = list(getattr(X, "columns", [])) if y is not None else []
+        pairs = y is not None or is_dask(X)
+        columns = list(getattr(X, "columns", []))[:2] if pairs else []
         columns = columns if all(isinstance(column, str) for column in columns) else []
-        by_rows = [y is None and not has_ids(X, side) for side in (USERS, ITEMS)]
+        by_rows = [not pairs and not has_ids(X, side) for side in (USERS, ITEMS)]
         found = [
             None if table is None else read_features(table, ids, column, f"{side}_features", by_row)
             for table, ids, column, side, by_row in zip(
@@ -91,15 +99,13 @@ class Recommender(Served):
         settings = Settings(int(self.n_factors), 0.0, exact=exact, feature_regularization=self.feature_regularization)
 
         def trial(part: Interactions, settings: Settings, unit: float, sweeps: int, watch: Any = None) -> None:
-            entries = arrange(part, self._values(part, unit, dtype), self._implicit)
-            if not len(entries[USERS].values):
+            entries = part.arranged(self._converter(unit, dtype), self._implicit)
+            if not entries.size:
                 raise ValueError("X has no observed entries: the values of each pair add up to 0.")
-            self._seen = entries[USERS].indptr, entries[USERS].indices
+            if watch:  # the fit itself
+                self._seen = entries.seen()
             if self._implicit:
-                fans = np.diff(entries[ITEMS].indptr)
-                disliked = entries[USERS].indices[entries[USERS].values <= 0]
-                fans -= np.bincount(disliked, minlength=len(fans))
-                self._popularity = np.append(fans / len(data.ids[USERS]), 0).astype(dtype)
+                self._popularity = np.append(entries.fans() / len(data.ids[USERS]), 0).astype(dtype)
             scaled = settings._replace(regularization=settings.regularization / unit)
             self._adopt(alternate(entries, features, scaled, seed, sweeps, watch), settings, unit)
 
@@ -271,7 +277,7 @@ class Recommender(Served):
         ids, codes = (data.ids[side], np.append(used, -1))[::step], (data.codes[side], places.astype(np.int32))[::step]
         entries = arrange(
             Interactions((ids[0], ids[1]), (codes[0], codes[1]), data.values, data.weights),
-            self._values(data, 1, other.dtype),
+            self._converter(1, other.dtype)(data.values),
             self._implicit,
         )
         if self._implicit and 1 - side not in self._grams:

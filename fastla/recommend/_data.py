@@ -1,13 +1,14 @@
 """Reading interactions and side features in the forms that users have them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from fastla._checks import as_floats, as_matrix, as_sparse, as_weights, is_sparse, require_finite
-from fastla._solvers.als import group, row_numbers, transposed
+from fastla._estimator import is_dask
+from fastla._solvers.als import Arranged, group, row_numbers, transposed
 from fastla.kernels.als import IMPLICIT, UNWEIGHTED, WEIGHTED, Entries
 from fastla.recommend._ids import as_ids, encode, find, is_text, union
 
@@ -30,6 +31,22 @@ class Interactions(NamedTuple):
         indptr = None if self.indptr is None else users.searchsorted(np.arange(len(self.indptr), dtype=np.int32))
         weights = None if self.weights is None else self.weights[kept]
         return Interactions(self.ids, (users, items), self.values[kept], weights, indptr)
+
+    def each(self, func: Callable[["Interactions"], Any]) -> list[Any]:
+        """`func` of each block of the observations. In memory there is one."""
+        return [func(self)]
+
+    def split(self, drawn: Callable[["Interactions"], np.ndarray]) -> tuple["Interactions", "Interactions"]:
+        """Those outside the mask that `drawn` gives, and those in it."""
+        return self.take(~(mask := drawn(self))), self.take(mask)
+
+    def arranged(self, convert: Callable[[np.ndarray], np.ndarray], implicit: bool) -> Arranged:
+        """The converted values by user and by item."""
+        return Arranged(*arrange(self, convert(self.values), implicit))
+
+    @property
+    def size(self) -> int:
+        return len(self.values)
 
     def among(self, ids: tuple[np.ndarray, np.ndarray]) -> "Interactions":
         """The same with other known ids, and -1 for an id that is not one of them."""
@@ -65,6 +82,10 @@ def read_pairs(X: Any, name: str = "X") -> tuple[np.ndarray, np.ndarray]:
 
 def read_interactions(X: Any, y: Any, sample_weight: Any, implicit: bool, name: str = "X") -> Interactions:
     """From a matrix, or from pairs and `y`. Observations of weight 0 are dropped; their ids are kept."""
+    if is_dask(X):
+        from fastla.recommend._spread import read_spread
+
+        return read_spread(X, y, sample_weight, implicit, name).gathered()
     if y is None:
         data = _from_matrix(X, sample_weight, implicit, name)
     else:

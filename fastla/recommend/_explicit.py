@@ -1,7 +1,8 @@
 """Matrix factorisation of ratings."""
 
-import functools
 import math
+from collections.abc import Callable
+from functools import cache, partial
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -168,23 +169,19 @@ class ALS(RegressorMixin, Recommender):
         self._require_fitted()
         return self._model["mean"]
 
-    def _values(self, data: Interactions, unit: float, dtype: np.dtype) -> np.ndarray:
-        out = np.empty(len(data.values), dtype)
-        with np.errstate(over="ignore"):
-            for at in range(0, len(out), _CHUNK):
-                out[at : at + _CHUNK] = (data.values[at : at + _CHUNK].astype(float) - self._model["mean"]) / unit
-        return out
+    def _converter(self, unit: float, dtype: np.dtype) -> Callable[[np.ndarray], np.ndarray]:
+        return partial(_standardised, self._model["mean"], unit, dtype)
 
     def _validate(self, held: Interactions) -> float:
-        return _root_mean_square(self._scores(*held.among(self._ids).codes) - held.values, 0, held.weights)
+        return _root_mean_square([_squares(self._scores(*held.among(self._ids).codes) - held.values, 0, held.weights)])
 
     def _plan(self, data: Interactions, settings: Settings, trial: Any, held: Any) -> tuple[Settings, float]:
-        values, weights = data.values, data.weights
         if self.use_bias:
-            mean = values.mean(dtype=float) if weights is None else np.average(values, weights=weights)
-            self._model["mean"] = float(np.clip(mean, float(values.min()), float(values.max())))
+            totals, weights, lows, highs = np.transpose(data.each(_totals))
+            self._model["mean"] = float(np.clip(totals.sum() / weights.sum(), lows.min(), highs.max()))
         # The solvers see ratings of size 1, whatever their scale.
-        unit = _root_mean_square(values, self._model["mean"], weights) or 1.0
+        centre = self._model["mean"]
+        unit = _root_mean_square(data.each(lambda block: _squares(block.values, centre, block.weights))) or 1.0
         if not 1e3 * float(np.finfo(self.dtype).tiny) < unit < 1e-3 * float(np.finfo(self.dtype).max):
             raise ValueError(f"Ratings that vary by {unit:.3g} are beyond {np.dtype(self.dtype)}; rescale them.")
         settings = settings._replace(
@@ -200,20 +197,21 @@ class ALS(RegressorMixin, Recommender):
 
     def _choose(self, data: Interactions, settings: Settings, unit: float, trial: Any, held: Any) -> float:
         """Walk downhill in factors of 2 on held-out error, and finish with a parabola."""
-        count, weights = len(data.values), data.weights
-        # A few huge weights must not set a penalty that flattens all the other rows.
-        weight = 1.0 if weights is None else np.minimum(weights, np.quantile(weights, 0.99, method="lower")).mean()
-        depths = [count / np.count_nonzero(np.bincount(codes)) for codes in data.codes]
+        count, weight = data.size, 1.0
+        weights, *tallies = zip(*data.each(_weights_and_presence), strict=True)
+        if weights[0] is not None:  # a few huge weights must not set a penalty that flattens all the other rows
+            every = np.concatenate(weights)
+            weight = np.minimum(every, np.quantile(every, 0.99, method="lower")).mean()
+        depths = [count / np.count_nonzero(np.any(present, axis=0)) for present in tallies]
         # The penalty lowers singular values by its size, and those of noise reach about twice this.
         start = 0.5 * unit * sum(map(math.sqrt, depths))
         start *= 1 / math.sqrt(math.prod(depths)) if self.scale_by_count else weight
         if held is None:
-            out = _drawn_pairs(data, min(_HELD_SHARE, _HELD_MOST / count))
-            if not _HELD_LEAST <= np.count_nonzero(out) <= count / 2:
+            data, held = data.split(partial(_drawn_pairs, share=min(_HELD_SHARE, _HELD_MOST / count)))
+            if not _HELD_LEAST <= held.size <= count / 2:
                 return start
-            data, held = data.take(~out), data.take(out)
 
-        @functools.cache
+        @cache
         def error(step: int) -> float:
             # Factors that start small would not be fully grown in so few sweeps.
             trial(
@@ -242,10 +240,36 @@ def _drawn_pairs(data: Interactions, share: float) -> np.ndarray:
     return keys < int(share * 2**32)
 
 
-def _root_mean_square(values: np.ndarray, centre: float, weights: np.ndarray | None) -> float:
-    """Of ``values - centre``, without overflow."""
+def _standardised(mean: float, unit: float, dtype: np.dtype, values: np.ndarray) -> np.ndarray:
+    out = np.empty(len(values), dtype)
+    with np.errstate(over="ignore"):
+        for at in range(0, len(out), _CHUNK):
+            out[at : at + _CHUNK] = (values[at : at + _CHUNK].astype(float) - mean) / unit
+    return out
+
+
+def _weights_and_presence(block: Interactions) -> tuple[Any, ...]:
+    return block.weights, *(np.bincount(block.codes[side], minlength=len(block.ids[side])) > 0 for side in range(2))
+
+
+def _totals(block: Interactions) -> tuple[float, ...]:
+    """The weighted sum of the values, their weight, the least and the greatest."""
+    values, weights = block.values, block.weights
+    sums = (values.sum(dtype=float), len(values)) if weights is None else ((values * weights).sum(), weights.sum())
+    return *sums, float(values.min()), float(values.max())
+
+
+def _squares(values: np.ndarray, centre: float, weights: np.ndarray | None) -> tuple[float, float, float]:
+    """The largest size of ``values - centre``, their weighted sum of squares in that unit, and their weight."""
     peak, total = max(float(values.max()) - centre, centre - float(values.min())), 0.0
     for at in range(0, len(values) if peak else 0, _CHUNK):
         squares = np.square((values[at : at + _CHUNK].astype(float) - centre) / peak)
         total += (squares if weights is None else squares * weights[at : at + _CHUNK]).sum()
-    return peak * math.sqrt(total / (len(values) if weights is None else weights.sum()))
+    return peak, total, len(values) if weights is None else weights.sum()
+
+
+def _root_mean_square(parts: list[tuple[float, float, float]]) -> float:
+    """From `_squares`, without overflow."""
+    peak = max(part[0] for part in parts)
+    total = sum(squares * (own / (peak or 1)) ** 2 for own, squares, _ in parts)
+    return peak * math.sqrt(total / sum(part[2] for part in parts))

@@ -1,5 +1,7 @@
 """Matrix factorisation of clicks, plays and purchases."""
 
+from collections.abc import Callable
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -8,7 +10,7 @@ from scipy import sparse
 from sklearn.utils._param_validation import Interval
 
 from fastla._estimator import fit_method
-from fastla._solvers.als import Settings
+from fastla._solvers.als import ITEMS, Settings
 from fastla.recommend._base import Recommender
 from fastla.recommend._data import Interactions
 from fastla.recommend._evaluation import rank_held_out, ranking_metrics
@@ -113,9 +115,8 @@ class ImplicitALS(Recommender):
         """Return NDCG at 10 on held-out interactions that are given as in `fit`."""
         return ranking_metrics(self, X, y)["ndcg"]
 
-    def _values(self, data: Interactions, unit: float, dtype: np.dtype) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return (data.values * self._model["alpha"]).astype(dtype, copy=False)
+    def _converter(self, unit: float, dtype: np.dtype) -> Callable[[np.ndarray], np.ndarray]:
+        return partial(_confidences, self._model["alpha"], dtype)
 
     def _validate(self, held: Interactions) -> float:
         return rank_held_out(self, held, 10)["ndcg"]
@@ -126,14 +127,23 @@ class ImplicitALS(Recommender):
         return settings._replace(regularization=float(chosen)), 1.0
 
 
+def _confidences(alpha: float, dtype: np.dtype, values: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return (values * alpha).astype(dtype, copy=False)
+
+
 def _penalty(data: Interactions, alpha: float) -> float:
     """At most half the largest singular value of the positive confidences. From that value on, all factors are 0."""
-    matrix = sparse.coo_array((np.maximum(data.values, 0), data.codes), shape=tuple(map(len, data.ids)))
-    vector, size = np.ones(matrix.shape[1], matrix.dtype), 0.0
+    vector, size = np.ones(len(data.ids[ITEMS])), 0.0
     with np.errstate(all="ignore"):
-        for _ in range(_POWER_STEPS):  # each gives a higher lower bound
-            vector, matrix = np.atleast_1d(matrix @ (vector / np.sqrt(np.square(vector).sum()))), matrix.T
+        for step in range(_POWER_STEPS):  # each gives a higher lower bound
+            vector = np.sum(data.each(partial(_times, vector / np.sqrt(np.square(vector).sum()), step % 2)), axis=0)
             size = 0.5 * alpha * float(np.sqrt(np.square(vector).sum()))
             if not 0 < size < _PENALTY:
                 return _PENALTY
     return size
+
+
+def _times(vector: np.ndarray, transposed: int, block: Interactions) -> np.ndarray:
+    matrix = sparse.coo_array((np.maximum(block.values, 0), block.codes), shape=tuple(map(len, block.ids)))
+    return np.atleast_1d((matrix.T if transposed else matrix) @ vector.astype(matrix.dtype))

@@ -8,6 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from fastla._checks import as_count
+from fastla._estimator import LazyOnDask
 from fastla._solvers.als import ITEMS, USERS, paired_dots
 from fastla._solvers.top_k import COSINE, DOT, Exclusions, exclusions, search
 from fastla.pairwise._top_k import flatten_lists
@@ -17,7 +18,7 @@ from fastla.recommend._ids import as_ids, decode, find
 Ranking = tuple[np.ndarray, np.ndarray]
 
 
-class Served(BaseEstimator):
+class Served(LazyOnDask, BaseEstimator):
     """The fitted state, and the queries on it.
 
     Each side has a table with a row for each id and a last row for unknown ids. A score is the global mean plus the
@@ -65,6 +66,12 @@ class Served(BaseEstimator):
         self._require_fitted()
         names, given = self._model["id_columns"], list(getattr(X, "columns", []))
         return X[names] if names and given != names and all(name in given for name in names) else X
+
+    def _example_row(self, X: Any) -> np.ndarray:
+        """For a lazy `predict`: a pair of known ids."""
+        if self._ordered(X).ndim != 2 or self._ordered(X).shape[1] != 2:
+            raise ValueError("X must have a column of user ids and one of item ids.")
+        return np.array([[ids[0].item() for ids in self._ids]], object)
 
     def predict(self, X: Any) -> np.ndarray:
         """Score pairs of a user and an item.
