@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import importlib.util
 import logging
+import signal
 import sys
 import tempfile
 import time
@@ -28,7 +29,7 @@ import fastla
 from bench.cases.recommend import ratings
 from bench.data import scaled
 
-WORKERS, LIMIT, RATINGS_LIMIT = 2, 700_000_000, 4_000_000_000  # bytes a worker
+WORKERS, LIMIT, RATINGS_LIMIT = 2, 1_000_000_000, 4_000_000_000  # bytes a worker
 COLUMNS, BLOCK_ROWS, COMPONENTS = 100, 25_000, 10
 RATINGS_SCALE, PARTITIONS = 4.36, 8  # of `bench.cases.recommend.ratings`
 EQUAL = 1e-6  # the largest relative error of an answer that counts as the same
@@ -61,12 +62,25 @@ def _usage(dask_worker: Any) -> tuple[int, int]:
     return dask_worker.transfer_outgoing_bytes_total, max(dask_worker.monitor.quantities["memory"])
 
 
-def measure(limit: int, fit: Callable[[Any], Any], small: Any, data: Any, error: Callable[[Any], float]) -> Run:
+class OutOfTime(BaseException):
+    """Not an `Exception`, which Dask would catch and retry."""
+
+
+def _give_up(*_: Any) -> None:
+    raise OutOfTime
+
+
+def measure(limit: int, fit: Any, small: Any, data: Any, error: Callable[[Any], float], patience: int = 0) -> Run:
+    signal.signal(signal.SIGALRM, _give_up)
     with cluster(limit) as client:
         fit(small)
         before = sum(sent for sent, _ in client.run(_usage).values())
         start = time.perf_counter()
-        model = fit(data)
+        signal.alarm(patience)
+        try:
+            model = fit(data)
+        finally:
+            signal.alarm(0)
         seconds = time.perf_counter() - start
         sent, peaks = zip(*client.run(_usage).values(), strict=True)
     return Run(seconds, error(model), sum(sent) - before, max(peaks))
@@ -136,7 +150,8 @@ TABLE_CASES: dict[str, tuple[Callable[[Table, Any], float], dict[str, Callable[[
         excess_error,
         {
             "fastla": lambda table: fastla.Ridge(1e-3).fit(table.X, table.y),
-            "dask-ml newton": partial(_peer_regression, solver="newton", max_iter=1),
+            # One Newton step solves least squares, and its loop takes that one before it looks at max_iter.
+            "dask-ml newton": partial(_peer_regression, solver="newton", max_iter=0),
         },
     ),
 }
@@ -146,9 +161,9 @@ RATINGS_CASES = {
 }
 
 
-def table_runs(case: str, table: Table, only: str) -> Iterator[tuple[str, Run | str]]:
+def table_runs(case: str, table: Table, only: str, patience: int) -> Iterator[tuple[str, Run | str]]:
     error, entrants = TABLE_CASES[case]
-    small = Table(table.X[: 4 * BLOCK_ROWS], table.y[: 4 * BLOCK_ROWS], table.scatter)
+    small = Table(table.X[: 4 * BLOCK_ROWS : 50], table.y[: 4 * BLOCK_ROWS : 50], table.scatter)
     for name, fit in entrants.items():
         if only not in name:
             continue
@@ -156,7 +171,9 @@ def table_runs(case: str, table: Table, only: str) -> Iterator[tuple[str, Run | 
             yield name, "not installed"
             continue
         try:
-            yield name, measure(LIMIT, fit, small, table, partial(error, table))
+            yield name, measure(LIMIT, fit, small, table, partial(error, table), patience)
+        except OutOfTime:
+            yield name, f"not done after {patience} s"
         except KilledWorker:
             yield name, "its workers ran out of memory"
 
@@ -191,6 +208,7 @@ def main() -> int:
     parser.add_argument("cases", nargs="*", metavar="CASE", help="pca, ridge, als or implicit; by default all")
     parser.add_argument("--scale", type=float, default=1.0, help="the share of the full data")
     parser.add_argument("--only", default="", help="the entrants of pca and ridge whose names contain this")
+    parser.add_argument("--patience", type=int, default=0, help="seconds after which to give up on one of these")
     arguments = parser.parse_args()
     cases, table, wrong = arguments.cases or [*TABLE_CASES, *RATINGS_CASES], None, False
     if unknown := set(cases) - {*TABLE_CASES, *RATINGS_CASES}:
@@ -200,7 +218,7 @@ def main() -> int:
             if case in TABLE_CASES:
                 table = table or write_table(Path(name), arguments.scale)
                 print(f"{case}: {table.X.shape[0]:,} x {COLUMNS}, {table.X.nbytes / (WORKERS * LIMIT):.2f} x the limit")
-                runs = table_runs(case, table, arguments.only)
+                runs = table_runs(case, table, arguments.only, arguments.patience)
             else:
                 runs = ratings_runs(case, Path(name), arguments.scale)
             for entrant, run in runs:

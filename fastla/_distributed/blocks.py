@@ -95,7 +95,7 @@ class Blocks:
     def reduce(self, func: Any, merge: Callable[[list[Any]], Any]) -> Any:
         """``func(*part)`` for each part that has rows, merged. `func` may be a list, with None for parts to skip."""
         funcs = func if isinstance(func, list) else [func] * len(self.parts)
-        results = [task(partial(_unless_empty, f), part) for f, part in zip(funcs, self.parts, strict=True) if f]
+        results = [task(partial(_summary, f), part) for f, part in zip(funcs, self.parts, strict=True) if f]
         if not results or (result := compute(tree(merge, results))[0]) is None:
             raise ValueError(NO_ROWS)
         return result
@@ -121,7 +121,7 @@ def _bundle(constants: dict[str, Any], names: list[str], *blocks: Any) -> tuple[
     return tuple((constants | dict(zip(names, blocks, strict=True))).values())
 
 
-def _unless_empty(func: Callable[..., Any], part: tuple[Any, ...]) -> Any:
+def _summary(func: Callable[..., Any], part: tuple[Any, ...]) -> Any:
     return func(*part) if part[0].shape[0] else None
 
 

@@ -1,6 +1,7 @@
 """Tasks, trees of merges, and what the scheduler in use can hold."""
 
 import contextlib
+import uuid
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -23,7 +24,8 @@ def task(func: Callable[..., Any], *inputs: Any) -> Delayed:
 
     A task must not change its inputs, as it is run again if its worker is lost.
     """
-    return dask.delayed(partial(_alone, func), name=f"fastla-{funcname(func).strip('_')}", traverse=False)(*inputs)
+    key = f"{funcname(func).strip('_<>')}-{uuid.uuid4().hex}"  # the scheduler learns how long tasks take by name
+    return dask.delayed(partial(_alone, func), name=key, traverse=False)(*inputs, dask_key_name=key)
 
 
 def _alone(func: Callable[..., Any], *inputs: Any) -> Any:

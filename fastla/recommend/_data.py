@@ -9,7 +9,7 @@ from scipy import sparse
 from fastla._checks import as_floats, as_matrix, as_sparse, as_weights, is_sparse, require_finite
 from fastla._estimator import is_dask
 from fastla._solvers.als import Arranged, group, row_numbers, transposed
-from fastla.kernels.als import IMPLICIT, UNWEIGHTED, WEIGHTED, Entries
+from fastla.kernels.als import Entries
 from fastla.recommend._ids import as_ids, encode, find, is_text, union
 
 SIDES = ("user", "item")
@@ -162,14 +162,18 @@ def _dense(X: Any, name: str) -> np.ndarray:
     return dense
 
 
+def by_items(data: Interactions, values: np.ndarray, implicit: bool) -> Entries:
+    """`values` by item, in their given order."""
+    weights = None if data.weights is None else data.weights.astype(values.dtype)
+    return group(data.codes[1], len(data.ids[1]), data.codes[0], values, weights, implicit)
+
+
 def arrange(data: Interactions, values: np.ndarray, implicit: bool) -> tuple[Entries, Entries]:
     """`values` by user, in the order of the items, and by item. Implicit values of one pair are added."""
-    (m, n), (rows, columns) = map(len, data.ids), data.codes
-    weights = None if data.weights is None else data.weights.astype(values.dtype)
-    by_item = group(columns, n, rows, values, weights, implicit)
+    (m, n), by_item = map(len, data.ids), by_items(data, values, implicit)
     if data.indptr is not None:
-        kind = IMPLICIT if implicit else UNWEIGHTED if weights is None else WEIGHTED
-        return Entries(data.indptr, columns, values, by_item.weights if weights is None else weights, kind), by_item
+        weights = by_item.weights if data.weights is None else data.weights.astype(values.dtype)
+        return Entries(data.indptr, data.codes[1], values, weights, by_item.kind), by_item
     by_user = transposed(by_item, m)
     if implicit:
         matrix = sparse.csr_array((by_user.values, by_user.indices, by_user.indptr), shape=(m, n))

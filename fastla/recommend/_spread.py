@@ -10,8 +10,9 @@ from fastla._distributed.als import SpreadEntries
 from fastla._distributed.blocks import Blocks, block_weights, is_frame, require_weight, width
 from fastla._distributed.graph import compute, persist, task, tree
 from fastla._distributed.ratings import Columns, Shuffled, joined, shuffle
+from fastla._solvers.als import ITEMS
 from fastla.kernels.als import Entries
-from fastla.recommend._data import SIDES, Interactions, arrange, read_interactions
+from fastla.recommend._data import SIDES, Interactions, arrange, by_items, read_interactions
 from fastla.recommend._ids import union
 
 Ids = tuple[np.ndarray, np.ndarray]
@@ -117,4 +118,6 @@ def _arranged(convert: Any, implicit: bool, ids: Any, side: int, start: int, sto
     ids, own = list(ids), list(columns)
     ids[side], own[side] = range(stop - start), columns[side] - np.int32(start)
     data = _interactions(ids, tuple(own))
+    if side == ITEMS and not implicit:
+        return by_items(data, convert(data.values), implicit)
     return arrange(data, convert(data.values), implicit)[side]

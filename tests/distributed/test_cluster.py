@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import os
 
-import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -23,8 +22,8 @@ from tests.distributed.test_fit import MORE_PASSES, ONE_PASS, problem
 pytestmark = [pytest.mark.slow, pytest.mark.process]
 
 
-@pytest.fixture(scope="module")
-def running():
+@contextlib.contextmanager
+def started():
     options = {"host": "127.0.0.1", "dashboard_address": None}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, memory_limit="2GB", **options) as cluster,
@@ -33,11 +32,19 @@ def running():
         yield client
 
 
+@pytest.fixture(scope="module")
+def shared():
+    with started() as client:
+        yield client
+
+
 @pytest.fixture(autouse=True)
-def client(running):
-    running.wait_for_workers(2)
-    with dask.config.set(scheduler=running):
-        yield running
+def client(request):
+    """A test that ends a worker has a cluster of its own."""
+    own = "dies" in request.node.name
+    manager = started() if own else contextlib.nullcontext(request.getfixturevalue("shared"))
+    with manager as client, client.as_current():
+        yield client
 
 
 def die_once(block, marker, block_id=None):
