@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.delayed import Delayed
 
-from fastla._distributed.graph import compute, persist, placed, task
+from fastla._distributed.graph import compute, gather, persist, placed, task, tasks
 from fastla._distributed.ratings import Columns, Shuffled, joined
 from fastla._solvers.als import (
     ITEMS,
@@ -59,8 +59,7 @@ class SpreadEntries:
 
     def gather(self, func: Callable[[_Block], np.ndarray], *sides: int) -> list[np.ndarray]:
         """For each of the sides, `func` of its blocks, joined."""
-        found = compute(*[[task(func, block) for block in self.blocks[side]] for side in sides])
-        return [np.concatenate(parts) for parts in found]
+        return [np.concatenate(gather(func, self.blocks[side])) for side in sides]
 
     def seen(self) -> tuple[np.ndarray, np.ndarray]:
         (items,) = self.gather(lambda block: block.needs[block.entries.indices], USERS)
@@ -70,11 +69,11 @@ class SpreadEntries:
         return self.gather(lambda block: positive_counts(block.entries), ITEMS)[0]
 
     def sides(self, settings: Settings, features: Sequence[Any]) -> list[Side]:
-        tasks = []
+        found = []
         for blocks, counts, cuts in zip(self.blocks, self.counts, self.cuts, strict=True):
             before = np.append(0, counts.cumsum())[cuts[:-1]]
-            tasks.append([task(partial(_sample, at, self.size), b) for at, b in zip(before, blocks, strict=True)])
-        samples = [Entries._make([*joined(*(part[:4] for part in parts)), parts[0].kind]) for parts in compute(*tasks)]
+            found.append(tasks([partial(_sample, at, self.size) for at in before], blocks))
+        samples = [Entries._make([*joined(*(part[:4] for part in parts)), parts[0].kind]) for parts in compute(*found)]
         return [SpreadSide(side, self, settings, samples, features[side]) for side in (USERS, ITEMS)]
 
 
@@ -89,7 +88,7 @@ class SpreadSide(Side):
         self.reports: list[_Report] = []
         self.basis: np.ndarray | None = None  # the factors are turned when they are next used
         # For each block of the other side, the rows that each block here sends it.
-        needs = persist([task(lambda block: block.needs, block) for block in data.blocks[1 - side]])
+        needs = persist(tasks(repeat(lambda block: block.needs), data.blocks[1 - side]))
         cutters = [partial(_order, *span) for span in self.spans]
         self.orders = [persist(placed(data.homes, cutters, repeat(rows))) for rows in needs]
 
@@ -130,9 +129,9 @@ class SpreadSide(Side):
 
     def solve(self, other: "SpreadSide", g: np.ndarray, steps: int) -> np.ndarray:
         sent = [placed(self.data.homes, repeat(_send), other.factors, rows) for rows in other.orders]
-        step = partial(_solve, self.side, self.settings, self.basis, other.basis, g, steps)
+        step = partial(_solve, self.side, self.settings, self.basis, other.basis, g, steps, not self.factors)
         funcs = [partial(step, None if self.prior is None else self.prior[start:stop]) for start, stop in self.spans]
-        return self._adopt(funcs, self.factors or repeat(None), *zip(*sent, strict=True))
+        return self._adopt(funcs, *[self.factors] * bool(self.factors), *zip(*sent, strict=True))
 
 
 def _compacted(arrange: Callable[[Columns], Entries], count: int, columns: Columns) -> _Block:
@@ -182,14 +181,17 @@ def _solve(
     other_basis: np.ndarray | None,
     g: np.ndarray,
     steps: int,
+    fresh: bool,
     prior: np.ndarray | None,
     block: _Block,
-    last: tuple[np.ndarray, np.ndarray] | None,
-    *pieces: np.ndarray,
+    *inputs: Any,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A block's new factors, and their objective with its penalty."""
+    """A block's new factors, and their objective with its penalty.
+
+    The inputs are its last result, unless it is `fresh`, and what each block of the other side sent.
+    """
     with np.errstate(over="ignore", invalid="ignore"):
-        rows = None if last is None else _assembled([last[0]], own_basis, side, settings)
+        rows, pieces = None if fresh else _assembled([inputs[0][0]], own_basis, side, settings), inputs[not fresh :]
         local = LocalSide(side, block.entries, settings, rows=rows)
         local.prior = prior
         loss = local.solve_against(_assembled(pieces, other_basis, 1 - side, settings), g, steps)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import dask.array as da
@@ -10,7 +11,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from fastla._checks import FLOAT64, as_floats, as_sparse, as_weights, is_sparse
-from fastla._distributed.graph import compute, task, tree
+from fastla._distributed.graph import compute, gather, tasks, tree
 from fastla._solvers.lazy import lazy
 
 NO_ROWS = "X must have at least one row; all its blocks are empty."
@@ -54,7 +55,7 @@ def known_lengths(value: Any) -> tuple[int, ...] | None:
 class Blocks:
     """X and, by name, what has an entry for each of its rows: a Dask collection, an array, a number or None.
 
-    Each of `parts` is a tuple with a block of every one of them. They are matched by position, never by index.
+    A part is a tuple with a block of every one of them. They are matched by position, never by index.
     """
 
     def __init__(self, X: Any, **others: Any) -> None:
@@ -66,10 +67,11 @@ class Blocks:
         if all(is_frame(v) and v.npartitions == X.npartitions for v in given):
             # One expression: optimised apart, the columns of a shuffled frame could come in different orders.
             options = {"enforce_metadata": False, "transform_divisions": False, "align_dataframes": False}
-            self.parts = X.map_partitions(bundle, *given[1:], meta=X._meta, **options).to_delayed()
+            self._inputs = [X.map_partitions(bundle, *given[1:], meta=X._meta, **options).to_delayed()]
+            self._bundle: Callable[..., tuple[Any, ...]] = tuple
         else:
-            columns = [row_blocks(X)] + [self._matched(value, name) for name, value in list(by_row.items())[1:]]
-            self.parts = [task(bundle, *blocks) for blocks in zip(*columns, strict=True)]
+            self._inputs = [row_blocks(X)] + [self._matched(value, name) for name, value in list(by_row.items())[1:]]
+            self._bundle = bundle
 
     @lazy
     def lengths(self) -> tuple[int, ...]:
@@ -92,10 +94,18 @@ class Blocks:
             raise ValueError(f"{name} must have one row for each of the {sum(self.lengths)} of X; got {value.shape}.")
         return row_blocks(value.rechunk({0: self.lengths}))
 
+    def map(self, func: Any, *shared: Delayed) -> list[Delayed]:
+        """``func(*shared, *part)`` for each part, or None if it has no rows.
+
+        `func` may be a list, with None for the parts to leave out.
+        """
+        funcs = func if isinstance(func, list) else [func] * len(self._inputs[0])
+        calls = [own and partial(_on_part, own, self._bundle, len(shared)) for own in funcs]
+        return tasks(calls, *map(repeat, shared), *self._inputs)
+
     def reduce(self, func: Any, merge: Callable[[list[Any]], Any]) -> Any:
-        """``func(*part)`` for each part that has rows, merged. `func` may be a list, with None for parts to skip."""
-        funcs = func if isinstance(func, list) else [func] * len(self.parts)
-        results = [task(partial(_summary, f), part) for f, part in zip(funcs, self.parts, strict=True) if f]
+        """One pass: the results of `map`, merged."""
+        results = self.map(func)
         if not results or (result := compute(tree(merge, results))[0]) is None:
             raise ValueError(NO_ROWS)
         return result
@@ -106,7 +116,7 @@ def _count(value: Any) -> int:
 
 
 def _counted(value: Any) -> tuple[int, ...]:
-    return compute(*[task(_length, block) for block in row_blocks(value)])
+    return tuple(gather(_length, row_blocks(value)))
 
 
 def _length(block: Any) -> int:
@@ -121,8 +131,9 @@ def _bundle(constants: dict[str, Any], names: list[str], *blocks: Any) -> tuple[
     return tuple((constants | dict(zip(names, blocks, strict=True))).values())
 
 
-def _summary(func: Callable[..., Any], part: tuple[Any, ...]) -> Any:
-    return func(*part) if part[0].shape[0] else None
+def _on_part(func: Callable[..., Any], bundle: Callable[..., tuple[Any, ...]], shared: int, *inputs: Any) -> Any:
+    part = bundle(*inputs[shared:])
+    return func(*inputs[:shared], *part) if part[0].shape[0] else None
 
 
 def block_matrix(x: Any, dtype: np.dtype) -> Any:

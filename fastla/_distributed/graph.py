@@ -4,11 +4,13 @@ import contextlib
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import dask
 from dask.base import get_scheduler
 from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
 from dask.utils import funcname
 
@@ -19,13 +21,28 @@ from fastla._solvers.moments import require_memory
 FAN_IN = 4
 
 
-def task(func: Callable[..., Any], *inputs: Any) -> Delayed:
-    """``func(*inputs)`` on one thread, since Dask runs a task for each core. Bind constants to `func` with `partial`.
+def tasks(funcs: Iterable[Callable[..., Any] | None], *inputs: Iterable[Delayed]) -> list[Delayed]:
+    """``func(*own)`` for each of `funcs` but None, with its own `inputs`. Bind constants to a func with `partial`.
 
-    A task must not change its inputs, as it is run again if its worker is lost.
+    A task takes one thread, since Dask runs one for each core. It must not change its inputs, as it is run again if
+    its worker is lost.
     """
-    key = f"{funcname(func).strip('_<>')}-{uuid.uuid4().hex}"  # the scheduler learns how long tasks take by name
-    return dask.delayed(partial(_alone, func), name=key, traverse=False)(*inputs, dask_key_name=key)
+    return _layer([(func, own) for func, *own in zip(funcs, *inputs, strict=False) if func])
+
+
+def task(func: Callable[..., Any], *inputs: Delayed) -> Delayed:
+    return _layer([(func, inputs)])[0]
+
+
+def _layer(calls: Sequence[tuple[Callable[..., Any], Sequence[Delayed]]]) -> list[Delayed]:
+    """The calls as one layer of the graph; Dask's work on a graph grows as the square of its layers."""
+    if not calls:
+        return []
+    name = f"{funcname(calls[0][0]).strip('_<>')}-{uuid.uuid4().hex}"  # the scheduler learns durations by name
+    layer = {(name, i): (partial(_alone, func), *(value.key for value in own)) for i, (func, own) in enumerate(calls)}
+    sources = {id(value.dask): value for _, own in calls for value in own}
+    graph = HighLevelGraph.from_collections(name, layer, list(sources.values()))
+    return [Delayed(key, graph, layer=name) for key in layer]
 
 
 def _alone(func: Callable[..., Any], *inputs: Any) -> Any:
@@ -36,13 +53,18 @@ def _alone(func: Callable[..., Any], *inputs: Any) -> Any:
 def tree(merge: Callable[[list[Any]], Any], parts: Sequence[Delayed]) -> Delayed:
     """The parts merged a few at a time, in a fixed order. Those that are None are left out."""
     while len(parts) > 1:
-        parts = [task(partial(_merge, merge), *parts[at : at + FAN_IN]) for at in range(0, len(parts), FAN_IN)]
+        parts = _layer([(partial(_merge, merge), parts[at : at + FAN_IN]) for at in range(0, len(parts), FAN_IN)])
     return parts[0]
 
 
 def _merge(merge: Callable[[list[Any]], Any], *parts: Any) -> Any:
     present = [part for part in parts if part is not None]
     return merge(present) if len(present) > 1 else present[0] if present else None
+
+
+def gather(func: Callable[[Any], Any], parts: Sequence[Delayed]) -> list[Any]:
+    """`func` of each part, computed."""
+    return list(compute(*tasks(repeat(func), parts)))
 
 
 def compute(*values: Any) -> tuple[Any, ...]:
@@ -69,12 +91,12 @@ def cores() -> list[str | None]:
 
 
 def placed(workers: Sequence[str | None], funcs: Iterable[Callable[..., Any]], *inputs: Iterable[Any]) -> list[Delayed]:
-    """Like `map` of a `task` for each of `funcs`, which runs on its worker for as long as that lives."""
-    tasks = []
+    """Like `tasks`, of which each runs on its worker for as long as that lives."""
+    made = []
     for worker, func, *own in zip(workers, funcs, *inputs, strict=False):
         with dask.annotate(workers=[worker], allow_other_workers=True) if worker else contextlib.nullcontext():
-            tasks.append(task(func, *own))
-    return tasks
+            made.append(task(func, *own))
+    return made
 
 
 def require_room(order: int, count: int = 1) -> None:

@@ -4,13 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise, repeat
-from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
 from dask.delayed import Delayed
 
-from fastla._distributed.graph import compute, cores, persist, placed, task, tree
+from fastla._distributed.graph import compute, cores, gather, persist, placed, task, tasks, tree
 from fastla._solvers.als import ITEMS, ROW_COST, USERS, group
 
 _LARGEST_BLOCK = 1 << 25  # observations
@@ -27,7 +26,7 @@ class Shuffled(NamedTuple):
 
     def each(self, func: Callable[[Columns], Any]) -> list[Any]:
         """`func` of each block of users."""
-        return list(compute(*[task(func, block) for block in self.blocks[USERS]]))
+        return gather(func, self.blocks[USERS])
 
     def changed(self, func: Callable[[Columns], Columns]) -> "Shuffled":
         """With `func` applied to every block, which must keep its rows."""
@@ -39,19 +38,23 @@ def shuffle(parts: Sequence[Delayed], shape: tuple[int, int], size: int) -> Shuf
     homes = cores()
     homes *= math.ceil(size / (_LARGEST_BLOCK * len(homes)))
     parts = persist(parts)
-    counts = [tree(sum, [task(partial(_count, side, shape[side]), part) for part in parts]) for side in (USERS, ITEMS)]
+    counts = [tree(sum, tasks(repeat(partial(_count, side, shape[side])), parts)) for side in (USERS, ITEMS)]
     cuts = compute(*[task(partial(_cut, len(homes)), count) for count in counts])
     blocks = []
     for side, own in enumerate(cuts):
-        split = [task(partial(_split, side, own), part) for part in parts]
-        pieces = [[task(getitem, some, block) for block in range(len(own) - 1)] for some in split]
-        blocks.append(placed(homes, repeat(joined), *pieces))
+        split = tasks(repeat(partial(_split, side, own)), parts)
+        pieces = [tasks(repeat(partial(_piece, block)), split) for block in range(len(own) - 1)]
+        blocks.append(placed(homes, repeat(joined), *zip(*pieces, strict=True)))
     kept = persist(blocks[USERS] + blocks[ITEMS])
     return Shuffled([kept[: len(blocks[USERS])], kept[len(blocks[USERS]) :]], list(cuts), homes)
 
 
 def joined(*pieces: Columns) -> Columns:
     return tuple(None if same[0] is None else np.concatenate(same) for same in zip(*pieces, strict=True))
+
+
+def _piece(block: int, pieces: list[Columns]) -> Columns:
+    return pieces[block]
 
 
 def _count(side: int, rows: int, part: Columns) -> np.ndarray:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from fastla._distributed.als import SpreadEntries
 from fastla._distributed.blocks import Blocks, block_weights, is_frame, require_weight, width
-from fastla._distributed.graph import compute, persist, task, tree
+from fastla._distributed.graph import compute, gather, persist, task, tasks, tree
 from fastla._distributed.ratings import Columns, Shuffled, joined, shuffle
 from fastla._solvers.als import ITEMS
 from fastla.kernels.als import Entries
@@ -27,8 +28,7 @@ def read_spread(X: Any, y: Any, sample_weight: Any, implicit: bool, name: str) -
             f"A Dask {name} must be a data frame with the three columns user, item and value, "
             "or have two columns of user and item ids, with the values as y."
         )
-    parts = Blocks(X, y=y, sample_weight=sample_weight).parts
-    data = Partitions(persist([task(partial(_read, implicit, name), part) for part in parts]))
+    data = Partitions(persist(Blocks(X, y=y, sample_weight=sample_weight).map(partial(_read, implicit, name))), name)
     if sample_weight is not None:
         require_weight(data.size)
     return data
@@ -37,16 +37,18 @@ def read_spread(X: Any, y: Any, sample_weight: Any, implicit: bool, name: str) -
 class Partitions:
     """Observations as they were read, each part with ids of its own."""
 
-    def __init__(self, parts: list[Any]) -> None:
-        self.parts = parts
-        (self._ids,) = persist([tree(_united, [task(lambda part: part.ids, part) for part in parts])])
-        self.ids, *sizes = compute(self._ids, *[task(lambda part: part.size, part) for part in parts])
-        self.size = sum(sizes)
+    def __init__(self, parts: list[Any], name: str) -> None:
+        sizes = gather(lambda part: part and part.size, parts)
+        self.parts = [part for part, size in zip(parts, sizes, strict=True) if size is not None]
+        if not self.parts:
+            raise ValueError(f"{name} has no observed entries.")
+        (self._ids,) = persist([tree(_united, tasks(repeat(lambda part: part.ids), self.parts))])
+        self.ids, self.size = compute(self._ids)[0], sum(filter(None, sizes))
 
     def _numbered(self, ids: Ids) -> list[Any]:
         extra = tuple(own[:0] if new is own else np.setdiff1d(new, own) for new, own in zip(ids, self.ids, strict=True))
         known = task(lambda own: _united([own, extra]), self._ids)
-        return [task(_numbered, known, part) for part in self.parts]
+        return tasks(repeat(_numbered), repeat(known), self.parts)
 
     def among(self, ids: Ids) -> "SpreadInteractions":
         """Shuffled into blocks, for known ids that include these."""
@@ -77,8 +79,7 @@ class SpreadInteractions:
         return SpreadEntries(self.blocks, partial(_arranged, convert, implicit, self._numbers))
 
 
-def _read(implicit: bool, name: str, part: tuple[Any, ...]) -> Interactions:
-    X, y, weights = part
+def _read(implicit: bool, name: str, X: Any, y: Any, weights: Any) -> Interactions:
     weights = block_weights(weights, X.shape[0])
     if weights is None or weights.any():
         return read_interactions(X, y, weights, implicit, name)
