@@ -1,14 +1,16 @@
 """Fits on a cluster of two one-thread worker processes: ``python -m bench.cluster [--scale S] [CASE ...]``.
 
 "pca" and "ridge" read files that hold four times the workers' total memory limit. "als" and "implicit" read 20 million
-ratings from Parquet files, against the same fit in this process on two threads. Each entrant gets a new cluster, which
-is warmed by a small fit. The exit status is 1 if a fit of fastla's has the wrong answer.
+ratings from Parquet files, against reading and fitting them in this process on two threads; the better of two fits
+counts. Each entrant gets a new cluster, which is warmed by a small fit. The exit status is 1 if a fit of fastla's has
+the wrong answer.
 """
 
 import argparse
 import contextlib
 import importlib.util
 import logging
+import re
 import signal
 import sys
 import tempfile
@@ -70,20 +72,24 @@ def _give_up(*_: Any) -> None:
     raise OutOfTime
 
 
-def measure(limit: int, fit: Any, small: Any, data: Any, error: Callable[[Any], float], patience: int = 0) -> Run:
+def measure(
+    limit: int, fit: Any, small: Any, data: Any, error: Callable[[Any], float], patience: int = 0, rounds: int = 1
+) -> Run:
     signal.signal(signal.SIGALRM, _give_up)
     with cluster(limit) as client:
         fit(small)
-        before = sum(sent for sent, _ in client.run(_usage).values())
-        start = time.perf_counter()
-        signal.alarm(patience)
-        try:
-            model = fit(data)
-        finally:
-            signal.alarm(0)
-        seconds = time.perf_counter() - start
-        sent, peaks = zip(*client.run(_usage).values(), strict=True)
-    return Run(seconds, error(model), sum(sent) - before, max(peaks))
+        runs = []
+        for _ in range(rounds):
+            before, start = sum(sent for sent, _ in client.run(_usage).values()), time.perf_counter()
+            signal.alarm(patience)
+            try:
+                model = fit(data)
+            finally:
+                signal.alarm(0)
+            seconds = time.perf_counter() - start
+            sent, peaks = zip(*client.run(_usage).values(), strict=True)
+            runs.append(Run(seconds, error(model), sum(sent) - before, max(peaks)))
+    return min(runs)
 
 
 def write_table(folder: Path, scale: float) -> Table:
@@ -91,13 +97,15 @@ def write_table(folder: Path, scale: float) -> Table:
     rng, blocks = np.random.default_rng(0), scaled(4 * WORKERS * LIMIT // (8 * COLUMNS * BLOCK_ROWS), scale, 4)
     mix = np.linalg.qr(rng.normal(size=(COLUMNS, COLUMNS)))[0] / np.arange(1, COLUMNS + 1)[:, None]
     coef, sums = rng.normal(size=COLUMNS), np.zeros((COLUMNS + 2, COLUMNS + 2))
-    for block in range(blocks):
+    kept = folder / f"sums{blocks}.npy"
+    for block in range(0 if kept.exists() else blocks):
         X = rng.standard_normal((BLOCK_ROWS, COLUMNS)) @ mix + 1
         y = X @ coef + rng.standard_normal(BLOCK_ROWS)
         np.save(folder / f"X{block}.npy", X)
         np.save(folder / f"y{block}.npy", y)
         z = np.column_stack([X - 1, y - coef.sum(), np.ones(BLOCK_ROWS)])
         sums += z.T @ z
+    np.save(kept, sums := np.load(kept) if kept.exists() else sums)
 
     def stored(name: str, *shape: int) -> Any:
         files = [dask.delayed(np.load)(str(folder / f"{name}{block}.npy")) for block in range(blocks)]
@@ -165,7 +173,7 @@ def table_runs(case: str, table: Table, only: str, patience: int) -> Iterator[tu
     error, entrants = TABLE_CASES[case]
     small = Table(table.X[: 4 * BLOCK_ROWS : 50], table.y[: 4 * BLOCK_ROWS : 50], table.scatter)
     for name, fit in entrants.items():
-        if only not in name:
+        if not re.search(only, name):
             continue
         if name != "fastla" and not importlib.util.find_spec("dask_ml"):
             yield name, "not installed"
@@ -178,49 +186,57 @@ def table_runs(case: str, table: Table, only: str, patience: int) -> Iterator[tu
             yield name, "its workers ran out of memory"
 
 
-def ratings_runs(case: str, folder: Path, scale: float) -> Iterator[tuple[str, Run | str]]:
-    matrix, make = ratings(RATINGS_SCALE * scale).train.tocoo(), RATINGS_CASES[case]
-    columns = {"user": matrix.row, "item": matrix.col, "value": matrix.data if case == "als" else np.float32(1)}
-    frame = pd.DataFrame(columns).sample(frac=1, random_state=0, ignore_index=True)
-    for part, rows in enumerate(np.array_split(np.arange(len(frame)), PARTITIONS)):
-        frame.iloc[rows].to_parquet(folder / f"{part}.parquet", index=False)
-    small = frame[:200_000]
-    print(f"{case}: {len(frame):,} ratings, {matrix.shape[0]:,} users, {matrix.shape[1]:,} items")
+def write_ratings(folder: Path, scale: float) -> Path:
+    """In a random order."""
+    if not (stored := folder / f"ratings{scale}").exists():
+        matrix = ratings(RATINGS_SCALE * scale).train.tocoo()
+        frame = pd.DataFrame({"user": matrix.row, "item": matrix.col, "value": matrix.data, "click": np.float32(1)})
+        frame = frame.sample(frac=1, random_state=0, ignore_index=True)
+        dd.from_pandas(frame, npartitions=PARTITIONS).to_parquet(stored, write_index=False)
+    return stored
+
+
+def ratings_runs(case: str, stored: Path) -> Iterator[tuple[str, Run | str]]:
+    make, columns = RATINGS_CASES[case], ["user", "item", "value" if case == "als" else "click"]
+    data, times = dd.read_parquet(stored, columns=columns), []
+    small = data.head(200_000).copy()
     with fastla.num_threads(WORKERS):
-        make().fit(small[["user", "item"]], small.value)
-        start = time.perf_counter()
-        expected = make().fit(frame[["user", "item"]], frame.value)
-        yield "fastla in memory", Run(time.perf_counter() - start, 0.0)
+        make().fit(small[columns[:2]], small[columns[2]])
+        for _ in range(2):
+            start, frame = time.perf_counter(), pd.read_parquet(stored, columns=columns)
+            expected = make().fit(frame[columns[:2]], frame[columns[2]])
+            times.append(time.perf_counter() - start)
+    print(f"{case}: {len(frame):,} ratings, {len(expected.user_ids_):,} users, {len(expected.item_ids_):,} items")
+    del frame
+    yield "fastla in memory", Run(min(times), 0.0)
 
     def error(model: Any) -> float:
         return abs(model.loss_history_[-1] / expected.loss_history_[-1] - 1)
 
-    small.to_parquet(folder / "small", index=False)
-    stored = (
-        dd.read_parquet(str(folder / "small")).repartition(npartitions=4),
-        dd.read_parquet(str(folder / "*.parquet")),
-    )
-    yield "fastla", measure(RATINGS_LIMIT, lambda data: make().fit(data), *stored, error)
+    warm = dd.from_pandas(small, npartitions=4)
+    yield "fastla", measure(RATINGS_LIMIT, lambda frame: make().fit(frame), warm, data, error, rounds=2)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", metavar="CASE", help="pca, ridge, als or implicit; by default all")
     parser.add_argument("--scale", type=float, default=1.0, help="the share of the full data")
-    parser.add_argument("--only", default="", help="the entrants of pca and ridge whose names contain this")
+    parser.add_argument("--only", default="", help="the entrants of pca and ridge whose names match this pattern")
     parser.add_argument("--patience", type=int, default=0, help="seconds after which to give up on one of these")
+    parser.add_argument("--data", type=Path, help="a folder in which to keep the generated files for the next run")
     arguments = parser.parse_args()
     cases, table, wrong = arguments.cases or [*TABLE_CASES, *RATINGS_CASES], None, False
     if unknown := set(cases) - {*TABLE_CASES, *RATINGS_CASES}:
         parser.error(f"unknown cases: {sorted(unknown)}")
     with tempfile.TemporaryDirectory() as name:
+        folder = arguments.data or Path(name)
         for case in cases:
             if case in TABLE_CASES:
-                table = table or write_table(Path(name), arguments.scale)
+                table = table or write_table(folder, arguments.scale)
                 print(f"{case}: {table.X.shape[0]:,} x {COLUMNS}, {table.X.nbytes / (WORKERS * LIMIT):.2f} x the limit")
                 runs = table_runs(case, table, arguments.only, arguments.patience)
             else:
-                runs = ratings_runs(case, Path(name), arguments.scale)
+                runs = ratings_runs(case, write_ratings(folder, arguments.scale))
             for entrant, run in runs:
                 if isinstance(run, Run):
                     wrong |= entrant == "fastla" and not run.error < (EQUAL if case in TABLE_CASES else 1e-4)

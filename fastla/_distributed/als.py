@@ -85,6 +85,7 @@ class SpreadSide(Side):
         super().__init__(side, settings, data.counts[side] > 0, samples[side], features)
         self.asked = samples[1 - side].indices  # the rows that the other side's sample refers to
         self.factors: list[Delayed] = []
+        self.delivered: list[Delayed] = []  # for each block of the other side, the factors that it needs
         self.reports: list[_Report] = []
         self.basis: np.ndarray | None = None  # the factors are turned when they are next used
         # For each block of the other side, the rows that each block here sends it.
@@ -99,8 +100,12 @@ class SpreadSide(Side):
         for (start, stop), result in zip(self.spans, results, strict=True):
             rows = self.asked[(start <= self.asked) & (self.asked < stop)] - start
             reports.append(task(partial(_report, self.settings, self.sample.kind, rows), result))
-        kept = persist(results + reports)
-        self.factors, self.reports, self.basis = kept[: len(results)], list(compute(*kept[len(results) :])), None
+        # What the other side needs sets off at once, while the client plans the next step.
+        homes, count = self.data.homes, len(results)
+        sent = [placed(homes, repeat(_send), results, rows) for rows in self.orders]
+        kept = persist(results + reports + placed(homes, repeat(_received), *zip(*sent, strict=True)))
+        self.factors, self.delivered, self.basis = kept[:count], kept[2 * count :], None
+        self.reports = list(compute(*kept[count : 2 * count]))
         return np.sum([report.loss for report in self.reports], axis=0)
 
     @property
@@ -128,10 +133,9 @@ class SpreadSide(Side):
         self.basis = basis if self.basis is None else (self.basis.astype(float) @ basis).astype(self.dtype)
 
     def solve(self, other: "SpreadSide", g: np.ndarray, steps: int) -> np.ndarray:
-        sent = [placed(self.data.homes, repeat(_send), other.factors, rows) for rows in other.orders]
-        step = partial(_solve, self.side, self.settings, self.basis, other.basis, g, steps, not self.factors)
+        step = partial(_solve, self.side, self.settings, self.basis, other.basis, g, steps)
         funcs = [partial(step, None if self.prior is None else self.prior[start:stop]) for start, stop in self.spans]
-        return self._adopt(funcs, *[self.factors] * bool(self.factors), *zip(*sent, strict=True))
+        return self._adopt(funcs, other.delivered, *[self.factors] * bool(self.factors))
 
 
 def _compacted(arrange: Callable[[Columns], Entries], count: int, columns: Columns) -> _Block:
@@ -154,6 +158,10 @@ def _order(start: int, stop: int, needs: np.ndarray) -> np.ndarray:
 
 def _send(result: tuple[np.ndarray, np.ndarray], rows: np.ndarray) -> np.ndarray:
     return result[0] if len(rows) == len(result[0]) else result[0].take(rows, axis=0)
+
+
+def _received(*pieces: np.ndarray) -> tuple[np.ndarray, ...]:
+    return pieces
 
 
 def _assembled(pieces: Sequence[np.ndarray], basis: np.ndarray | None, side: int, settings: Settings) -> np.ndarray:
@@ -181,17 +189,14 @@ def _solve(
     other_basis: np.ndarray | None,
     g: np.ndarray,
     steps: int,
-    fresh: bool,
     prior: np.ndarray | None,
     block: _Block,
-    *inputs: Any,
+    pieces: Sequence[np.ndarray],
+    last: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A block's new factors, and their objective with its penalty.
-
-    The inputs are its last result, unless it is `fresh`, and what each block of the other side sent.
-    """
+    """A block's new factors, and their objective with its penalty."""
     with np.errstate(over="ignore", invalid="ignore"):
-        rows, pieces = None if fresh else _assembled([inputs[0][0]], own_basis, side, settings), inputs[not fresh :]
+        rows = None if last is None else _assembled([last[0]], own_basis, side, settings)
         local = LocalSide(side, block.entries, settings, rows=rows)
         local.prior = prior
         loss = local.solve_against(_assembled(pieces, other_basis, 1 - side, settings), g, steps)

@@ -22,14 +22,14 @@ def by_blocks(method: Callable[[Any, Any], Any], model: Any, X: Any, example: An
     shared = dask.delayed(model, traverse=False)  # so that each worker gets it once
     frame = hasattr(example, "iloc")
     empty = example.iloc[:0] if frame else example[:0]
-    blocks = tasks(repeat(partial(_apply, method, empty)), repeat(shared), row_blocks(X))
+    blocks: Any = tasks(repeat(partial(_apply, method, empty)), repeat(shared), row_blocks(X))
     if frame:
         from dask.dataframe import from_delayed
 
         return from_delayed(blocks, meta=empty)
     lengths = known_lengths(X) or [np.nan] * len(blocks)
     name = f"rows-{blocks[0].key[0]}"
-    layer = {(name, i, *[0] * (empty.ndim - 1)): block.key for i, block in enumerate(blocks)}
+    layer: Any = {(name, i, *[0] * (empty.ndim - 1)): block.key for i, block in enumerate(blocks)}
     graph = HighLevelGraph.from_collections(name, layer, blocks[:1])
     return da.Array(graph, name, (tuple(lengths), *zip(empty.shape[1:])), meta=empty)
 

@@ -39,8 +39,10 @@ def _layer(calls: Sequence[tuple[Callable[..., Any], Sequence[Delayed]]]) -> lis
     if not calls:
         return []
     name = f"{funcname(calls[0][0]).strip('_<>')}-{uuid.uuid4().hex}"  # the scheduler learns durations by name
-    layer = {(name, i): (partial(_alone, func), *(value.key for value in own)) for i, (func, own) in enumerate(calls)}
-    sources = {id(value.dask): value for _, own in calls for value in own}
+    layer: Any = {
+        (name, i): (partial(_alone, func), *(value.key for value in own)) for i, (func, own) in enumerate(calls)
+    }
+    sources: Any = {id(value.dask): value for _, own in calls for value in own}
     graph = HighLevelGraph.from_collections(name, layer, list(sources.values()))
     return [Delayed(key, graph, layer=name) for key in layer]
 
