@@ -135,7 +135,8 @@ class SpreadSide(Side):
     def solve(self, other: "SpreadSide", g: np.ndarray, steps: int) -> np.ndarray:
         step = partial(_solve, self.side, self.settings, self.basis, other.basis, g, steps)
         funcs = [partial(step, None if self.prior is None else self.prior[start:stop]) for start, stop in self.spans]
-        return self._adopt(funcs, other.delivered, *[self.factors] * bool(self.factors))
+        delivered, other.delivered = other.delivered, []  # the workers can then drop them
+        return self._adopt(funcs, delivered, *[self.factors] * bool(self.factors))
 
 
 def _compacted(arrange: Callable[[Columns], Entries], count: int, columns: Columns) -> _Block:
