@@ -25,6 +25,7 @@ from fastla.recommend._data import (
     read_features,
     read_interactions,
     with_ids,
+    with_values,
 )
 from fastla.recommend._ids import as_ids, find, is_range, union
 from fastla.recommend._serving import Ranking, Served
@@ -69,6 +70,7 @@ class Recommender(Served):
         if dtype not in (np.float32, np.float64):
             raise ValueError(f"dtype must be float32 or float64; got {dtype}.")
         data: Any
+        X, y = with_values(X, y)
         if is_dask(X):
             from fastla.recommend._spread import read_spread
 
@@ -77,10 +79,9 @@ class Recommender(Served):
             data = read_interactions(X, y, sample_weight, self._implicit)
         if not data.size:
             raise ValueError("X has no observed entries.")
-        pairs = y is not None or is_dask(X)
-        columns = list(getattr(X, "columns", []))[:2] if pairs else []
+        columns = list(getattr(X, "columns", [])) if y is not None else []
         columns = columns if all(isinstance(column, str) for column in columns) else []
-        by_rows = [not pairs and not has_ids(X, side) for side in (USERS, ITEMS)]
+        by_rows = [y is None and not has_ids(X, side) for side in (USERS, ITEMS)]
         found = [
             None if table is None else read_features(table, ids, column, f"{side}_features", by_row)
             for table, ids, column, side, by_row in zip(
@@ -116,6 +117,7 @@ class Recommender(Served):
 
     def _read_validation(self, validation: Any) -> Interactions:
         X, y = validation if isinstance(validation, tuple) and len(validation) == 2 else (validation, None)
+        X, y = with_values(X, y)
         held = read_interactions(self._ordered(X), y, None, self._implicit, "validation")
         if not len(held.values):
             raise ValueError("validation has no observed entries.")
@@ -290,7 +292,7 @@ class Recommender(Served):
         return rows
 
     def _fold_in(self, side: int, X: Any, y: Any, sample_weight: Any, table: Any) -> Self:
-        data, features = self._read_newcomers(side, X, y, sample_weight, table)
+        data, features = self._read_newcomers(side, *with_values(X, y), sample_weight, table)
         if not len(data.ids[side]):
             return self
         name, ids, tables = f"The {SIDES[side]} ids", list(self._ids), list(self._tables)

@@ -80,6 +80,13 @@ def read_pairs(X: Any, name: str = "X") -> tuple[np.ndarray, np.ndarray]:
     return as_ids(table[:, 0], f"The user ids in {name}"), as_ids(table[:, 1], f"The item ids in {name}")
 
 
+def with_values(X: Any, y: Any) -> tuple[Any, Any]:
+    """X and y, where a Dask data frame of user, item and value stands for both."""
+    if y is None and is_dask(X) and len(getattr(X, "columns", [])) == 3:
+        return X[list(X.columns[:2])], X[X.columns[2]]
+    return X, y
+
+
 def read_interactions(X: Any, y: Any, sample_weight: Any, implicit: bool, name: str = "X") -> Interactions:
     """From a matrix, or from pairs and `y`. Observations of weight 0 are dropped; their ids are kept."""
     if is_dask(X):

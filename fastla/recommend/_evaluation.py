@@ -9,7 +9,7 @@ from sklearn.utils import _safe_indexing, check_random_state
 
 from fastla._checks import as_count, as_number, as_sparse, is_sparse
 from fastla.pairwise._top_k import flatten_lists
-from fastla.recommend._data import Interactions, has_ids, read_interactions
+from fastla.recommend._data import Interactions, has_ids, read_interactions, with_values
 from fastla.recommend._ids import as_ids, encode, find, is_text
 from fastla.recommend._serving import Served
 
@@ -116,6 +116,7 @@ def ranking_metrics(
     if not isinstance(model, Served):
         raise ValueError(f"model must be an ALS or ImplicitALS; got {type(model).__name__}.")
     threshold = None if threshold is None else as_number(threshold, "threshold")
+    X, y = with_values(X, y)
     return rank_held_out(model, read_interactions(model._ordered(X), y, None, False), as_count(k, "k"), threshold)
 
 

@@ -14,7 +14,7 @@ from sklearn.utils._param_validation import Interval
 from fastla._estimator import fit_method
 from fastla._solvers.als import ITEMS, USERS, Settings
 from fastla.recommend._base import Recommender
-from fastla.recommend._data import Interactions, read_interactions
+from fastla.recommend._data import Interactions, read_interactions, with_values
 
 _HELD_SHARE, _HELD_MOST, _HELD_LEAST = 0.1, 200_000, 10  # of the ratings, to choose the regularization on
 _TRIAL_SWEEPS = 5
@@ -145,6 +145,7 @@ class ALS(RegressorMixin, Recommender):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return R squared on ratings that are given as in `fit`."""
+        X, y = with_values(X, y)
         data = read_interactions(self._ordered(X), y, sample_weight, False).among(self._ids)
         return float(r2_score(data.values, self._scores(*data.codes), sample_weight=data.weights))
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastla._distributed.als import SpreadEntries
-from fastla._distributed.blocks import Blocks, block_weights, is_frame, require_weight, width
+from fastla._distributed.blocks import Blocks, block_weights, require_weight, width
 from fastla._distributed.graph import compute, gather, persist, task, tasks, tree
 from fastla._distributed.ratings import Columns, Shuffled, joined, shuffle
 from fastla._solvers.als import ITEMS
@@ -21,8 +21,6 @@ Ids = tuple[np.ndarray, np.ndarray]
 
 def read_spread(X: Any, y: Any, sample_weight: Any, implicit: bool, name: str) -> "Partitions":
     """Read each block of X once, as `read_interactions` does."""
-    if y is None and is_frame(X) and width(X, name) == 3:
-        X, y = X[list(X.columns[:2])], X[X.columns[2]]
     if y is None or width(X, name) != 2:
         raise ValueError(
             f"A Dask {name} must be a data frame with the three columns user, item and value, "

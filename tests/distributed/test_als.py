@@ -63,6 +63,15 @@ def test_text_ids_in_a_folder_of_parquet_files(rng, tmp_path):
     assert found.score(stored[PAIRS], stored.value) == pytest.approx(expected.score(df[PAIRS], df.value))
 
 
+@pytest.mark.parametrize("model", [ALS(2, 1.0, **COMMON), ImplicitALS(2, **COMMON)], ids=repr)
+def test_a_frame_of_three_columns_serves_after_the_fit_too(rng, model):
+    df, held = ratings(rng), ratings(rng, 200)
+    found = clone(model).fit(frame(df.astype({"user": "category"})), validation=frame(held))
+    expected = clone(model).fit(df[PAIRS], df.value, validation=(held[PAIRS], held.value))
+    assert found.score(frame(held)) == pytest.approx(expected.score(held[PAIRS], held.value))
+    assert_same_fit(found.fold_in_users(frame(held)), expected.fold_in_users(held[PAIRS], held.value), 1e-7)
+
+
 def test_the_source_is_read_once(rng):
     pairs = ratings(rng)[PAIRS].to_numpy()
     counted, model = Counted(pairs), ImplicitALS(8, **COMMON)
