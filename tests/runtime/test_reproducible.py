@@ -19,6 +19,7 @@ def fingerprint(result):
     return hashlib.sha256(np.asarray(result).tobytes()).hexdigest() if result is not None else None
 
 
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", [name for name in RECIPES if name != "kernels"])
 def test_1_2_7_and_64_threads(monkeypatch, name, dtype):
     monkeypatch.setattr(team, "_CYCLES_PER_THREAD", 500)  # so that these inputs are cut as far larger ones would be
