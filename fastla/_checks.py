@@ -10,6 +10,7 @@ import numpy as np
 
 from fastla._runtime.team import launch, threads_for
 from fastla.kernels.rows import dense_norms
+from fastla.kernels.sparse import is_canonical
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -57,6 +58,11 @@ def as_sparse(value: Any, name: str, layout: str = "csr") -> Any:
     if value.format in ("lil", "dok", "dia"):
         value = value.tocsr()
     data = as_floats(value.data, name)
+    if value.format in ("csr", "csc") and _is_sound(value):
+        matrix = object.__new__(getattr(sparse, f"{value.format}_array"))  # the constructor would check it again
+        vars(matrix).update(vars(value), data=data)
+        matrix.has_canonical_format = True
+        return matrix.asformat(layout)
     try:
         # A new object over the same arrays, checked in full: SciPy's own conversions trust the indices.
         if value.format == "coo":
@@ -73,6 +79,20 @@ def as_sparse(value: Any, name: str, layout: str = "csr") -> Any:
         matrix = matrix.copy()
         matrix.sum_duplicates()
     return matrix
+
+
+def _is_sound(matrix: Any) -> bool:
+    """Whether a CSR or CSC matrix is valid and canonical as it stands."""
+    indptr, indices = matrix.indptr, matrix.indices
+    lines, length = matrix.shape if matrix.format == "csr" else matrix.shape[::-1]
+    return (
+        indptr.dtype is indices.dtype
+        and indices.dtype in (np.int32, np.int64)
+        and (indptr.shape, indices.shape) == ((lines + 1,), (matrix.data.size,))
+        and matrix.data.ndim == 1
+        and all(flags.c_contiguous and flags.aligned for flags in (indptr.flags, indices.flags))
+        and is_canonical(indptr, indices, len(indices), lines, length)
+    )
 
 
 def require_matrix(shape: tuple[int, ...], name: str) -> None:
