@@ -14,7 +14,7 @@ from fastla.kernels.panel import Stored
 from fastla.kernels.smo import state
 from fastla.kernels.smo.block import PAD_VECTORS
 from fastla.kernels.smo.newton import NEWTON_ROWS
-from fastla.kernels.smo.solver import FINISHED, PAUSED, advance
+from fastla.kernels.smo.solver import FINISHED, FIRST_SLOT, PAUSED, advance
 from fastla.kernels.smo.state import Batch, Settings, Workspace
 
 _STEP_CYCLES = 2e8  # a thread's work between two chances to obey Ctrl-C
@@ -60,11 +60,14 @@ def run(view: View, batch: Batch, options: Options, report: Callable[[int, float
         cells = 0
 
     threads = threads_for(float(sizes[batch.chains].sum()) * min(n, 1000) * (view.cycles + 1) / 8)
-    slots = min(threads, chains, max(1, int(budget // (slot_bytes + cells * dtype.itemsize))))
+    room = max(1, int(budget // (slot_bytes + cells * dtype.itemsize)))
+    slots = min(threads, chains, room)
     if n >= _SHARED_ROWS and (slots < threads or chains < 2 * threads):
         slots = 1
     if slots > 1 or n * view.cycles < 2048:
         threads = slots
+    if slots > 1 and chains % slots and chains <= min(room, 4 * slots):  # take turns, so that all end together
+        slots = chains
     space = Workspace(
         np.empty((slots * state.INTEGER_ROWS, length), np.int64),
         np.empty((slots * state.FLOAT_ROWS, length)),
@@ -79,8 +82,8 @@ def run(view: View, batch: Batch, options: Options, report: Callable[[int, float
     settings = Settings(
         options.epsilon, options.tol, view.noise, patience, options.shrinking, smallest, size, chunk, view.cycles, cells
     )
-    panels, control = make_panels(view.source, threads), np.zeros(3, np.int64)
-    work = _STEP_CYCLES * (1 if slots > 1 else min(threads, 2))
+    panels, control = make_panels(view.source, max(threads, slots)), np.zeros(4, np.int64)
+    work = _STEP_CYCLES * (0.25 if slots > threads else 1 if slots > 1 else min(threads, 2))
     while True:
         launch(
             advance, threads, view.formula, view.source, batch, settings, space, factors, panels, control, chains, work
@@ -90,3 +93,4 @@ def run(view: View, batch: Batch, options: Options, report: Callable[[int, float
         if not (len(busy) or control[PAUSED]):
             return
         control[PAUSED] = 0
+        control[FIRST_SLOT] += threads

@@ -67,7 +67,7 @@ from fastla.kernels.smo.state import (
     is_free,
 )
 
-NEXT_CHAIN, PAUSED, FINISHED = range(3)  # entries of `control`
+NEXT_CHAIN, PAUSED, FINISHED, FIRST_SLOT = range(4)  # entries of `control`
 _BURSTS, _BURST = 6, 6  # a round takes at most this many bursts, of this many pair steps a member
 
 
@@ -181,7 +181,7 @@ def _solve_block(
 
 @parallel
 def _work(
-    slot: int,
+    task: int,
     worker: int,
     team: Ptr,
     f: Formula,
@@ -195,6 +195,7 @@ def _work(
     chains: int,
     budget: float,
 ) -> None:
+    slot = (task + control[FIRST_SLOT]) % space.cache.rows
     ints = block(space.integers, slot * INTEGER_ROWS, 0, INTEGER_ROWS, space.integers.cols)
     floats = block(space.floats, slot * FLOAT_ROWS, 0, FLOAT_ROWS, space.floats.cols)
     panels = Panels(_from_row(panels.floats, slot), _from_row(panels.index, slot), _from_row(panels.slots, slot))
@@ -268,7 +269,8 @@ def advance(
 ) -> None:
     """Work on the batch until it is finished, or until some slot has spent `budget` cycles.
 
-    Several slots solve one problem each; a single slot uses the whole team. `factors` is scratch for Newton steps.
+    Several slots solve one problem each, and get workers in turn from FIRST_SLOT on; a single slot uses the whole team.
+    `factors` is scratch for Newton steps.
     """
     slots = space.cache.rows
     inner = solo(team) if slots > 1 else team
