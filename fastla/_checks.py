@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastla._runtime.container import memory_quota
 from fastla._runtime.team import launch, threads_for
 from fastla.kernels.rows import dense_norms
 from fastla.kernels.sparse import is_canonical
@@ -114,13 +115,13 @@ def require_finite(values: Any, name: str) -> None:
 
 
 def memory_limit() -> float:
-    """The bytes that this process could ever hold: the machine's memory, or its cap on address space if less."""
+    """The bytes that this process could ever hold: the least of the machine's, its container's and its own cap."""
     if sys.platform == "win32":  # it promises no memory that it lacks, so NumPy's own error comes in time
         return math.inf
     import resource
 
     memory, cap = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), resource.getrlimit(resource.RLIMIT_AS)[0]
-    return memory if cap == resource.RLIM_INFINITY else min(memory, cap)
+    return min(memory, memory_quota(), math.inf if cap == resource.RLIM_INFINITY else cap)
 
 
 def require_memory(cells: int, what: str) -> None:

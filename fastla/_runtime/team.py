@@ -23,6 +23,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastla._runtime.jit import njit
+from fastla._runtime.placement import current_cpu, keep_off
 from fastla._runtime.threads import MAX_THREADS, get_num_threads
 from fastla._runtime.views import I64, Ptr
 
@@ -164,6 +165,7 @@ class _Pool:
         self.in_use = threading.RLock()
         self.helpers: list[tuple[threading.Thread, threading.Lock]] = []
         self.closed = False
+        self.placed = -1, 0  # the CPU that helpers keep off, and how many of them do
 
     def _help(self, worker: int, bell: threading.Lock) -> None:
         while bell.acquire() and not self.closed:
@@ -181,6 +183,9 @@ class _Pool:
             except RuntimeError:
                 break
             self.helpers.append((thread, bell))
+        if (placed := (current_cpu(), len(self.helpers))) != self.placed:
+            self.placed = placed
+            keep_off(placed[0], [thread.native_id or 0 for thread, _ in self.helpers])
         for _, bell in self.helpers[:count]:
             if bell.locked():
                 bell.release()

@@ -3,11 +3,11 @@
 import contextlib
 import contextvars
 import functools
-import math
 import numbers
 import os
 from collections.abc import Iterator
-from pathlib import Path
+
+from fastla._runtime.container import cpu_quota
 
 MAX_THREADS = 1024
 _VARIABLES = ("FASTLA_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
@@ -16,28 +16,10 @@ _chosen: int | None = None
 _scoped: contextvars.ContextVar[int | None] = contextvars.ContextVar("fastla_threads", default=None)
 
 
-def quota(groups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
-    """The CPUs that this process's control group (version 1 or 2) and those above it allow, rounded up."""
-    folders = {groups, groups / "cpu"}
-    with contextlib.suppress(OSError):
-        for line in membership.read_text().splitlines():
-            _, controllers, name = line.split(":", 2)
-            if not controllers or "cpu" in controllers.split(","):
-                own = Path(name.lstrip("/"))
-                folders.update(groups / controllers / path for path in (own, *own.parents))
-    limit = MAX_THREADS
-    for folder in folders:
-        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
-            with contextlib.suppress(OSError):
-                allowed, period = " ".join((folder / name).read_text() for name in names).split()
-                if allowed.isdecimal():
-                    limit = min(limit, math.ceil(int(allowed) / int(period)))
-    return limit
-
-
 @functools.cache
 def _default() -> int:
-    cpus = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, quota())
+    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cpus = int(min(visible, cpu_quota(), MAX_THREADS))
     for name in _VARIABLES:
         text = os.environ.get(name, "").split(",")[0].strip()  # OpenMP allows one count a nesting level
         count = int(text) if text.isdecimal() else 0

@@ -1,3 +1,4 @@
+import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -5,9 +6,10 @@ import numpy as np
 import pytest
 
 import fastla
+from fastla._runtime.container import cpu_quota, memory_quota
 from fastla._runtime.jit import njit
 from fastla._runtime.team import atomic_add, atomic_read, launch, parallel, solo
-from fastla._runtime.threads import MAX_THREADS, quota, threads_for_jobs
+from fastla._runtime.threads import MAX_THREADS, threads_for_jobs
 
 pytestmark = pytest.mark.process
 VARIABLES = ("FASTLA_NUM_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS")
@@ -19,7 +21,7 @@ def default_threads(monkeypatch):
 
     def read(limit=MAX_THREADS, **variables):
         monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(8), raising=False)
-        monkeypatch.setattr("fastla._runtime.threads.quota", lambda: limit)
+        monkeypatch.setattr("fastla._runtime.threads.cpu_quota", lambda: limit)
         for name in VARIABLES:
             monkeypatch.setenv(name, variables.get(name.split("_")[0], ""))
         fastla.set_num_threads(None)
@@ -44,16 +46,19 @@ def test_the_default(default_threads):
     ("membership", "files", "expected"),
     [
         ("0::/", {"cpu.max": "250000 100000\n"}, 3),
-        ("0::/", {"cpu.max": "max 100000\n"}, MAX_THREADS),
+        ("0::/", {"cpu.max": "max 100000\n"}, math.inf),
         ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "50000 100000"}, 1),
         ("3:cpu,cpuacct:/docker/x", {"cpu/cpu.cfs_quota_us": "200000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 2),
-        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, MAX_THREADS),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, math.inf),
+        ("0::/a/b", {"a/b/memory.max": "max\n", "a/memory.max": "4096\n", "memory.max": "8192\n"}, 4096),
+        ("4:memory:/x", {"memory/x/memory.limit_in_bytes": "512\n"}, 512),
     ],
 )
 def test_container_quota(tmp_path, membership, files, expected):
     for name, text in (files | {"membership": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
+    quota = memory_quota if "memory" in str(files) else cpu_quota
     assert quota(tmp_path, tmp_path / "membership") == expected
 
 
@@ -157,3 +162,22 @@ def test_the_blas_limit_is_restored_after_overlapping_blocks(python):
         print(during <= {1}, counts() == before)
     """
     assert python(script, OPENBLAS_NUM_THREADS=2) == "True True"
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+def test_helpers_keep_off_the_callers_cpu_and_follow_its_affinity(python):
+    python(
+        """
+        import os, threading, numpy as np, fastla
+        from fastla._runtime import team
+        a, allowed = np.ones((300, 300)), os.sched_getaffinity(0)
+        fastla.set_num_threads(2)
+        for cpu, mask in (min(allowed), allowed), (max(allowed), allowed), (min(allowed), {min(allowed)}):
+            team.current_cpu = lambda: cpu
+            os.sched_setaffinity(0, mask)
+            assert (fastla.matmul(a, a) == 300).all()
+            [helper] = [thread for thread in threading.enumerate() if thread.name == "fastla-1"]
+            assert os.sched_getaffinity(helper.native_id) == (mask - {cpu} or mask)
+            assert os.sched_getaffinity(0) == mask
+        """
+    )
