@@ -55,7 +55,7 @@ def _used(model: Any, X: Any) -> Results:
 
 @_recipe("matmul")
 def _matmul(name: str, s: Sample) -> Results:
-    yield from (fastla.matmul(a, b) for a, b in ((s.X, s.X[:99].T), (s.X.T, s.X), (s.X, s.X[0])))
+    yield from (fastla.matmul(a, b) for a, b in ((s.X, s.X[:99].T), (s.X.T, s.X), (s.X, s.X[0]), (s.X, s.X[:3].T)))
 
 
 @_recipe("gram")

@@ -32,8 +32,8 @@ def entries(folder):
         (fastla.KernelPCA(2, kernel="rbf"), "transform"),
         (fastla.NMF(2, max_iter=1000), "transform"),
         (fastla.LinearDiscriminantAnalysis(), "predict_proba"),
-        (fastla.MLPClassifier((3,), tol=0.1, random_state=0), "predict_proba"),
-        (fastla.MLPRegressor((3,), tol=0.1, random_state=0), "predict"),
+        (fastla.MLPClassifier(hidden_layer_sizes=(3,), tol=0.1, random_state=0), "predict_proba"),
+        (fastla.MLPRegressor(hidden_layer_sizes=(3,), tol=0.1, random_state=0), "predict"),
         (fastla.NearestNeighbors(), "kneighbors"),
     ]:
         yield model.fit(X, y), method, (X[:3] + 0.1,)
