@@ -11,9 +11,10 @@ from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from fastla._checks import FLOAT32, FLOAT64, as_floats, as_sparse, is_sparse
+from fastla._checks import FLOAT32, FLOAT64, as_floats, as_sparse, is_sparse, require_finite
 
 if TYPE_CHECKING:
     from fastla._distributed.regression import SpreadRegression
@@ -110,26 +111,10 @@ def _scored(score: Callable[..., float]) -> Callable[..., float]:
     return wrapper
 
 
-class _FitMethod:
-    """Stands for a method until its class is made, and gives that class `LazyOnDask` as its first base."""
-
-    def __init__(self, method: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, method)
-        self.method = method
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:  # for a method under another decorator
-        return self.method(*args, **kwargs)
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        setattr(owner, name, self.method)
-        if not issubclass(owner, LazyOnDask):
-            owner.__bases__ = (LazyOnDask, *owner.__bases__)
-
-
 def fit_method(fit: Fit) -> Fit:
     """Check the parameters first, and put the estimator's attributes back if `fit` fails or is interrupted.
 
-    `fit` must therefore replace fitted arrays, never change them in place. A class with such a method is `LazyOnDask`.
+    `fit` must therefore replace fitted arrays, never change them in place.
     """
 
     @functools.wraps(fit)
@@ -143,7 +128,7 @@ def fit_method(fit: Fit) -> Fit:
             self.__dict__ = before
             raise
 
-    return cast(Fit, _FitMethod(wrapper))
+    return cast(Fit, wrapper)
 
 
 def dask_features(estimator: Any, X: Any, *, reset: bool) -> np.ndarray:
@@ -180,8 +165,10 @@ def check_features(estimator: Any, X: Any, *, reset: bool, sparse: str | None = 
     if sparse and is_sparse(X):
         checked = as_sparse(X, "X", sparse)
     else:
-        if isinstance(X, np.ndarray) and X.dtype.kind in "fiub":
+        if isinstance(X, np.ndarray) and X.dtype.kind in "fiubmM":
             X = as_floats(X, "X")
+        elif hasattr(X, "columns") and (times := list(filter(_is_temporal, getattr(X, "dtypes", ())))):
+            raise ValueError(f"X must hold real numbers, but it has a column of {times[0]}.")
         try:
             array = check_array(X, dtype=[FLOAT64, FLOAT32], ensure_all_finite=False, estimator=estimator)
         except ValueError as error:
@@ -189,3 +176,41 @@ def check_features(estimator: Any, X: Any, *, reset: bool, sparse: str | None = 
         checked = as_floats(array, "X")
     validate_data(estimator, X, reset=reset, skip_check_array=True)
     return checked
+
+
+def _is_temporal(dtype: Any) -> bool:
+    """Whether a pandas or polars dtype is one of dates or durations."""
+    return dtype.is_temporal() if hasattr(dtype, "is_temporal") else getattr(dtype, "kind", "") in ("m", "M")
+
+
+def require_target(estimator: Any, y: Any) -> None:
+    if y is None:
+        raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
+
+
+def target_vector(estimator: Any, y: Any, n: int) -> np.ndarray:
+    require_target(estimator, y)
+    return as_column(y, n)
+
+
+def as_column(y: Any, n: int | None = None) -> np.ndarray:
+    """y as a vector of any dtype, with `n` entries if that is given."""
+    vector = y if type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c" else column_or_1d(y, warn=True)
+    if n is not None and len(vector) != n:
+        raise ValueError(f"X and y have inconsistent numbers of samples: {n} and {len(vector)}.")
+    return vector
+
+
+def class_labels(y: Any, n: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each row's number among them."""
+    y = as_column(y, n)
+    if (kind := y.dtype.kind) == "f":
+        require_finite(y, "y")
+    try:
+        classes = np.unique(y)
+    except TypeError as error:
+        raise ValueError(f"y has missing labels, or labels of mixed types: {error}.") from error
+    whole = kind in "biuU" or (kind == "f" and (classes == classes.round()).all())
+    if not (whole or all(isinstance(label, str) for label in classes)):
+        check_classification_targets(y)
+    return classes, np.searchsorted(classes, y)

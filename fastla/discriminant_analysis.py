@@ -7,11 +7,17 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
 
-from fastla._checks import FLOAT32, FLOAT64, as_floats, as_matrix, as_weights, require_finite
-from fastla._estimator import check_features, dask_features, fit_method, is_dask
+from fastla._checks import FLOAT32, FLOAT64, as_floats, as_matrix, as_weights, require_finite, require_memory
+from fastla._estimator import (
+    LazyOnDask,
+    check_features,
+    class_labels,
+    dask_features,
+    fit_method,
+    is_dask,
+    require_target,
+)
 from fastla._solvers.discriminant import (
     Classes,
     Labelled,
@@ -21,7 +27,6 @@ from fastla._solvers.discriminant import (
     merge_pools,
     root_solver,
 )
-from fastla._solvers.moments import require_memory
 from fastla._solvers.operators import far_columns, product, project
 from fastla._solvers.svd import leading_signs
 
@@ -31,7 +36,9 @@ _FEW_FEATURES = 64  # up to here the covariance matrix is formed even for fewer 
 _FLOAT32_REACH = 1e3  # the largest typical term of a score that float32 products may have
 
 
-class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
+class LinearDiscriminantAnalysis(
+    LazyOnDask, ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, BaseEstimator
+):
     """A classifier with Gaussian classes of one covariance, and the projection that parts them best.
 
     Parameters
@@ -105,15 +112,16 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
     @fit_method
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to the dense X. A row of integer weight counts as that many rows."""
+        require_target(self, y)
         if is_dask(X):
             return self._fit_blocks(X, y, sample_weight)
         x = check_features(self, X, reset=True)
-        self.classes_, codes = _read_labels(y, len(x))
+        self.classes_, codes = class_labels(y, len(x))
         data = Labelled(x, codes, len(self.classes_), as_weights(sample_weight, len(x)))
         classes, p = data.classes, x.shape[1]
         _require_enough(classes)
         priors, self._stream = self._priors(classes), None
-        factors = self._shares(classes, priors) / np.where(classes.weights > 0, classes.weights, 1)
+        factors = self._factors(classes, priors)
         if self.covariance_estimator is not None:
             return self._adopt(classes, priors, x.dtype, self._estimated(data, priors, sample_weight), np.zeros(p))
         diagonal = None
@@ -140,9 +148,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
     def _spread(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> Any:
         from fastla._distributed.discriminant import SpreadLabelled
 
-        if y is None:
-            _labels(y, 0)
-        return SpreadLabelled(X, y, sample_weight, dask_features(self, X, reset=reset).dtype, _read_labels)
+        return SpreadLabelled(X, y, sample_weight, dask_features(self, X, reset=reset).dtype, class_labels)
 
     @fit_method
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -152,12 +158,13 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
         """
         if self.shrinkage == "auto" or self.covariance_estimator is not None:
             raise ValueError("partial_fit cannot use shrinkage='auto' or a covariance_estimator, which need all rows.")
+        require_target(self, y)
         first = not hasattr(self, "classes_")
         x = dask_features(self, X, reset=first) if is_dask(X) else check_features(self, X, reset=first)
         if first and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
         if first:
-            self.classes_ = _read_labels(classes, len(classes))[0]
+            self.classes_ = class_labels(classes)[0]
         elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
             raise ValueError(f"classes={classes!r} is not the same as on the first call, {self.classes_!r}.")
         if len(self.classes_) < 2:
@@ -166,7 +173,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
         if is_dask(X):
             pool = self._spread(X, y, sample_weight, False).pool(each)
         else:
-            labels, codes = _read_labels(y, len(x))
+            labels, codes = class_labels(y, len(x))
             pool = Labelled(x, codes, len(labels), as_weights(sample_weight, len(x))).pool(labels, each)
         known = set(self.classes_.tolist())
         if unknown := [label for label in pool.labels.tolist() if label not in known]:
@@ -182,12 +189,12 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
         """Set the fitted attributes from a summary and, for "auto", each class's amount and target."""
         seen, priors, diagonal = pool.classes, self._priors(pool.classes), None
         self._stream = None if shrinkage else (tuple(seen), pool.scatters)
-        factors = self._shares(seen, priors) / np.where(seen.weights > 0, seen.weights, 1)
+        factors = self._factors(seen, priors)
         if shrinkage:
             amounts, targets = shrinkage
             factors, diagonal = factors * (1 - amounts), np.einsum("c,cp", priors * amounts, targets)
         elif not self._by_prior():
-            factors = [1 / seen.weights.sum()]
+            factors = 1 / seen.weights.sum(keepdims=True)
         covariance = sum(factor * scatter for factor, scatter in zip(factors, pool.scatters, strict=True))
         return self._adopt(seen, priors, dtype, covariance, diagonal)
 
@@ -195,9 +202,14 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
         plain = self.solver == "svd" and self.shrinkage is None and self.covariance_estimator is None
         return self.priors is not None and not plain
 
-    def _shares(self, classes: Classes, priors: np.ndarray) -> np.ndarray:
-        """Of each class in the covariance."""
-        return priors if self._by_prior() else classes.weights / classes.weights.sum()
+    def _factors(self, classes: Classes, priors: np.ndarray) -> np.ndarray:
+        """What each class's scatter is multiplied by in the covariance."""
+        shares = priors if self._by_prior() else classes.weights / classes.weights.sum()
+        with np.errstate(over="ignore"):
+            factors = shares / np.where(classes.weights > 0, classes.weights, 1)
+        if factors.max() == np.inf:
+            raise ValueError("sample_weight is too small: the inverse of its sum overflows float64. Scale it up.")
+        return factors
 
     def _priors(self, classes: Classes) -> np.ndarray:
         if self.priors is None:
@@ -338,28 +350,9 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, ClassifierMixi
         return scores
 
 
-def _labels(y: Any, n: int) -> np.ndarray:
-    if y is None:
-        raise ValueError("LinearDiscriminantAnalysis requires y to be passed, but the target y is None.")
-    labels = y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(y, warn=True)
-    if len(labels) != n:
-        raise ValueError(f"X and y have inconsistent numbers of samples: {n} and {len(labels)}.")
-    if labels.dtype.kind == "f":
-        require_finite(labels, "y")
-    if labels.dtype.kind not in "iubU":
-        check_classification_targets(labels)
-    return labels
-
-
 def _require_enough(classes: Classes) -> None:
     present = np.count_nonzero(classes.counts)
     if present < 2:
         raise ValueError("y must have at least two classes of positive weight; got 1 class.")
     if max(classes.counts.sum(), classes.weights.sum()) <= present:
         raise ValueError("The number of samples must be more than the number of classes.")
-
-
-def _read_labels(y: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct labels in order, and each row's place among them."""
-    classes = np.unique(labels := _labels(y, n))
-    return classes, np.searchsorted(classes, labels)

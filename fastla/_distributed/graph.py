@@ -14,9 +14,9 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
 from dask.utils import funcname
 
+from fastla._checks import require_memory
 from fastla._runtime.blas import single_blas_thread
 from fastla._runtime.threads import num_threads
-from fastla._solvers.moments import require_memory
 
 FAN_IN = 4
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from fastla._checks import require_finite
+from fastla._checks import require_finite, require_memory
 from fastla._runtime.team import launch, threads_for
 from fastla._solvers.lanczos import dense_eigenpairs
-from fastla._solvers.moments import EPSILON, lapack_threads, require_memory, triangle
+from fastla._solvers.moments import EPSILON, count_rows, lapack_threads, triangle
 from fastla._solvers.operators import product
 from fastla._solvers.products import gram_matrix
 from fastla.kernels.classes import class_residuals, class_sums
@@ -81,6 +81,7 @@ class Labelled:
 
     def __init__(self, x: np.ndarray, codes: np.ndarray, n_classes: int, weights: np.ndarray | None) -> None:
         (n, p), w = x.shape, np.ones(len(x)) if weights is None else weights
+        count_rows(x, weights, None)  # which refuses weights whose sum overflows
         self.x, self.codes, self.w = x, codes, w
         self.rows = np.arange(n) if weights is None else np.flatnonzero(weights)
         counts, totals = np.bincount(codes[self.rows], minlength=n_classes), np.bincount(codes, w, n_classes)

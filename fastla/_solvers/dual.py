@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import linalg
 
-from fastla._checks import FLOAT32, FLOAT64
+from fastla._checks import FLOAT32, FLOAT64, require_memory
 from fastla._solvers.lazy import lazy
-from fastla._solvers.moments import lapack_threads, require_memory, sparse_gram, triangle
+from fastla._solvers.moments import lapack_threads, sparse_gram, triangle
 from fastla._solvers.products import gram_matrix
 from fastla._solvers.regression import Regression
 

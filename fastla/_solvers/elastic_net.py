@@ -254,6 +254,7 @@ class Descent:
         if m > known:
             rows = self.source.cross(self.features, known)
             self._gram[known:m, :m], self._gram[:known, known:m], self._known = rows, rows[:, :known].T, m
+        max_epochs = min(max_epochs, 1 << 62)
         return gram_descent(self._gram, self._table, terms, active, self._error, tolerance, max_epochs, _BUDGET)
 
     def _on_columns(self, terms: Terms, max_epochs: int) -> int:

@@ -18,12 +18,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from fastla._checks import FLOAT32, FLOAT64
+from fastla._checks import FLOAT32, FLOAT64, require_memory
 from fastla._solvers.conjugate_gradient import conjugate_gradient
 from fastla._solvers.design import MANY_TARGETS
 from fastla._solvers.dual import Dual
 from fastla._solvers.lazy import lazy
-from fastla._solvers.moments import EPSILON, Factor, Moments, lapack_threads, moments, require_memory, underflows
+from fastla._solvers.moments import EPSILON, Factor, Moments, lapack_threads, moments, underflows
 from fastla._solvers.regression import Regression
 from fastla._solvers.roots import Root, cholesky_root, column_norms, qr_root
 

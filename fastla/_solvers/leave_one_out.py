@@ -57,7 +57,7 @@ def _joined(parts: list[Errors]) -> Errors:
 def _eigen(gram: np.ndarray, alphas: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     values, vectors = linalg.eigh(gram, driver="evd", check_finite=False)
     values = np.maximum(values, 0)
-    return (values, vectors) if values[-1] <= _EIGEN_CONDITION * (values[0] + alphas.min()) else None
+    return (values, vectors) if values[-1] / _EIGEN_CONDITION <= values[0] + alphas.min() else None
 
 
 def _uneven(data: Regression, alphas: np.ndarray) -> bool:

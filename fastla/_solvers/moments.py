@@ -9,14 +9,13 @@ and `rows` is a contiguous int64 vector of valid row numbers, which may repeat. 
 """
 
 import contextlib
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
-from fastla._checks import FLOAT32, FLOAT64, is_sparse, require_finite
+from fastla._checks import FLOAT32, FLOAT64, is_sparse, require_finite, require_memory
 from fastla._runtime.blas import single_blas_thread
 from fastla._runtime.team import launch, threads_for
 from fastla._solvers.products import column_moments, gram_matrix
@@ -73,14 +72,6 @@ def lapack_threads(order: int) -> contextlib.AbstractContextManager[None]:
     return single_blas_thread() if order < _THREADED_ORDER else contextlib.nullcontext()
 
 
-def require_memory(cells: int, what: str) -> None:
-    """Refuse to build `what`, of this many float64 numbers, if the machine could not hold it."""
-    if cells > 1 << 24 and hasattr(os, "sysconf"):
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        if 8 * cells > memory:
-            raise MemoryError(f"{what} needs {8 * cells:,} bytes, and this machine has {memory:,}.")
-
-
 def moments(
     x: Any,
     y: np.ndarray | None = None,
@@ -96,7 +87,7 @@ def moments(
     y = np.empty((x.shape[0], 0)) if y is None else y
     q = x.shape[1] + y.shape[1]
     require_memory(3 * q * q, f"The {q} x {q} scatter matrix, with its workspace,")
-    n_rows, weight = _count(x, weights, rows)
+    n_rows, weight = count_rows(x, weights, rows)
     if n_rows == 0:
         return no_moments(q)
     with np.errstate(all="ignore"):
@@ -146,14 +137,14 @@ def householder_factor(
     """Like `factor`, always by QR, a block of rows at a time."""
     y = np.empty((x.shape[0], 0)) if y is None else y
     p, q = x.shape[1], x.shape[1] + y.shape[1]
-    n_rows = _count(x, weights, rows)[0]
+    n_rows = count_rows(x, weights, rows)[0]
     if n_rows == 0:
         return Factor(0, 0.0, np.zeros(q), np.zeros(q), np.zeros((0, q)))
     require_memory(6 * min(n_rows, q) * q, f"The triangular factor of {q} columns, with its workspace,")
     parts: list[Factor] = []
     with np.errstate(all="ignore"):
         for xs, ys, ws in dense_blocks(x, y, weights, rows):
-            count, total = _count(xs, ws, None)
+            count, total = count_rows(xs, ws, None)
             z = np.empty((len(xs), q), order="F")
             z[:, :p], z[:, p:] = xs, ys
             origin, offset, _ = column_moments(z, ws if count else None)
@@ -196,12 +187,17 @@ def sparse_gram(x: Any, weights: np.ndarray) -> np.ndarray:
     return out
 
 
-def _count(x: Any, weights: np.ndarray | None, rows: np.ndarray | None) -> tuple[int, float]:
+def count_rows(x: Any, weights: np.ndarray | None, rows: np.ndarray | None) -> tuple[int, float]:
+    """How many of the rows have weight, and how much in all."""
     if weights is None:
         n = x.shape[0] if rows is None else len(rows)
         return n, float(n)
     weights = weights if rows is None else weights[rows]
-    return int(np.count_nonzero(weights)), float(weights.sum())
+    with np.errstate(over="ignore"):
+        total = float(weights.sum())
+    if total == np.inf:
+        raise ValueError("sample_weight is too large: its sum overflows float64. Scale it down.")
+    return int(np.count_nonzero(weights)), total
 
 
 def _select(x: Any, y: np.ndarray, weights: np.ndarray | None, rows: Any) -> tuple[Any, np.ndarray, np.ndarray | None]:

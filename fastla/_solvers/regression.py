@@ -9,7 +9,7 @@ import numpy as np
 from fastla._checks import FLOAT64, as_floats, is_sparse, require_finite
 from fastla._solvers.design import Design, Gradient, column_statistics, exact_sums, gradient_terms, merge_terms
 from fastla._solvers.lazy import lazy
-from fastla._solvers.moments import Factor, Moments, factor, householder_factor, merge_moments, moments
+from fastla._solvers.moments import Factor, Moments, count_rows, factor, householder_factor, merge_moments, moments
 from fastla._solvers.products import column_moments
 
 EMPTY_FOLD = "cv gave a split whose training or test rows are none, or all have sample_weight zero."
@@ -27,6 +27,15 @@ def as_targets(value: Any, n: int, name: str) -> np.ndarray:
     return y[:, None] if y.ndim == 1 else y
 
 
+def as_coefficients(values: np.ndarray, dtype: np.dtype, names: str = "X and y") -> np.ndarray:
+    """A C-ordered copy in `dtype`, which must have the range."""
+    with np.errstate(over="ignore"):
+        values = values.astype(dtype, order="C")
+    if not np.isfinite(values).all():
+        raise ValueError(f"The coefficients overflow {dtype}; bring {names} to closer scales.")
+    return values
+
+
 class Regression:
     """Checked data: X dense or sparse, Y a finite float64 matrix with a column a target, and weights or None.
 
@@ -40,8 +49,7 @@ class Regression:
         self.x, self.y, self.weights, self.intercept = x, y, weights, intercept
         self.sparse, self.n_features = is_sparse(x), x.shape[1]
         self.dtype, (self.length, self.n_targets) = x.dtype, y.shape
-        self.n_rows = len(y) if weights is None else int(np.count_nonzero(weights))
-        self.weight = float(len(y) if weights is None else weights.sum())
+        self.n_rows, self.weight = count_rows(y, weights, None)
 
     @property
     def tall(self) -> bool:

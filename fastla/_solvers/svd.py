@@ -13,22 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
-from fastla._checks import FLOAT32, FLOAT64, is_sparse
+from fastla._checks import FLOAT32, FLOAT64, is_sparse, require_memory
 from fastla._runtime.blas import single_blas_thread
 from fastla._runtime.machine import LINE_BYTES
 from fastla._solvers.design import column_statistics
 from fastla._solvers.factored import as_factor
 from fastla._solvers.lanczos import ROUGH, Eigenpairs, Symmetric, dense_eigenpairs, lanczos, suits_lanczos
-from fastla._solvers.moments import (
-    EPSILON,
-    Factor,
-    Moments,
-    lapack_threads,
-    moments,
-    require_memory,
-    triangle,
-    underflows,
-)
+from fastla._solvers.moments import EPSILON, Factor, Moments, lapack_threads, moments, triangle, underflows
 from fastla._solvers.operators import FAR, Operator, product, rescaled, residual_energy
 from fastla._solvers.products import gram_matrix
 from fastla._solvers.regression import Regression

@@ -10,7 +10,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from fastla._checks import as_floats, as_sparse, is_sparse
+from fastla._checks import FLOAT64, as_floats, as_sparse, is_sparse
+from fastla._estimator import LazyOnDask
+from fastla._solvers.moments import EPSILON
+from fastla._solvers.svd import Triplets
 
 FRACTION = Interval(RealNotInt, 0, 1, closed="neither")
 NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
@@ -23,7 +26,7 @@ SOLVER_CONSTRAINTS: dict[str, list[Any]] = {
 }
 
 
-class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class Decomposition(LazyOnDask, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """A transformer of dense or sparse rows that keeps float32."""
 
     def __sklearn_tags__(self) -> Any:
@@ -65,3 +68,15 @@ def narrowed(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
         raise ValueError("X is too large: its variance overflows float64. Scale it down.")
     fits = peak == 0 or float(limits.tiny) / float(limits.eps) ** 2 < peak < float(limits.max)
     return values.astype(dtype) if fits else values
+
+
+def rounding_deviations(found: Triplets, mean: np.ndarray, root: float, dtype: np.dtype) -> np.ndarray:
+    """For each component, the deviation that rounding alone could give it: that of the data, and of the solver."""
+    eps, top = float(np.finfo(dtype).eps), float(found.values.max(initial=0)) / root
+    if top == 0:
+        return np.zeros(len(found.values))
+    squares = np.square(found.right, dtype=FLOAT64)
+    variances = np.einsum("k,kp", np.square(found.values / root / top), squares)
+    sizes = np.sqrt(np.einsum("kp,p", squares, 64 * variances + np.square(np.minimum(np.abs(mean) / top, 1e100)) / 4))
+    # Only the covariance route is as accurate in a small column as in a large one.
+    return top * np.maximum(eps * sizes, 4 * (eps if found.summary is None else EPSILON))

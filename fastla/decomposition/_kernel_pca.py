@@ -20,8 +20,7 @@ from fastla._solvers.moments import lapack_threads
 from fastla._solvers.operators import far_columns, project
 from fastla._solvers.sources import named_formula
 from fastla._solvers.svd import leading_signs, orthonormal, top_triplets
-from fastla.decomposition._base import NOT_NEGATIVE, POWER_STEPS, Decomposition, narrowed
-from fastla.decomposition._pca import _noise
+from fastla.decomposition._base import NOT_NEGATIVE, POWER_STEPS, Decomposition, narrowed, rounding_deviations
 from fastla.pairwise import pairwise_kernels
 from fastla.pairwise._evaluate import unit_rows, values_of
 
@@ -166,7 +165,8 @@ class KernelPCA(Decomposition):
         self._warn_unless(found.converged)
         assert found.left is not None
         root = math.sqrt(x.shape[0])
-        roots = found.values * np.logical_and.accumulate(found.values / root > _noise(found, found.mean, root, x.dtype))
+        noise = rounding_deviations(found, found.mean, root, x.dtype)
+        roots = found.values * np.logical_and.accumulate(found.values / root > noise)
         k = self._kept(roots, k)
         vectors, axes = found.left[:, :k], found.right[:k].T * (roots[:k] > 0)
         if (extra := k - vectors.shape[1]) > 0:

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastla._checks import FLOAT64, as_weights
 from fastla._estimator import check_features, fit_method, is_dask, spread_rows
 from fastla._solvers.lanczos import dense_eigenpairs
-from fastla._solvers.moments import EPSILON, Factor, merge_factors
+from fastla._solvers.moments import Factor, count_rows, merge_factors
 from fastla._solvers.operators import Operator, far_columns, product, project
 from fastla._solvers.regression import Regression
 from fastla._solvers.svd import Triplets, factor_triplets, summary_triplets, top_triplets
@@ -23,6 +23,7 @@ from fastla.decomposition._base import (
     Decomposition,
     count_for_share,
     narrowed,
+    rounding_deviations,
 )
 
 _MOST_KEPT = 1024  # the most features for which `fit` keeps its scatter matrix, for a later `partial_fit`
@@ -40,7 +41,7 @@ class PCA(Decomposition):
     whiten : bool, default=False
         Give each output unit variance. A component that is only rounding noise gives zeros.
     svd_solver : {"auto", "full", "covariance_eigh", "arpack", "randomized"}, default="auto"
-        The route is chosen by cost and checked for accuracy. "full" and "arpack" ask for working precision.
+        The route is chosen by cost and checked for accuracy. All but "auto" and "randomized" ask for working precision.
     tol : float, default=0.0
         If positive, the relative residual at which an iteration may stop.
     iterated_power, n_oversamples, power_iteration_normalizer
@@ -112,8 +113,8 @@ class PCA(Decomposition):
         x = check_features(self, X, reset=True, sparse="csr")
         (n, p), weights = x.shape, as_weights(sample_weight, x.shape[0])
         self._require_shape(n, p)
+        rows, weight = count_rows(x, weights, None)
         found = self._decompose(x, weights)
-        rows, weight = (n, float(n)) if weights is None else (int(np.count_nonzero(weights)), float(weights.sum()))
         self._adopt(found, found.mean, rows, weight, x.dtype)
         self._moments: Any = None
         self._factor: Any = None
@@ -180,7 +181,7 @@ class PCA(Decomposition):
         return top_triplets(x, k, share=share, center=True, weights=weights, tol=self._tol(), seed=self._generator())
 
     def _tol(self) -> float | None:
-        return self.tol or (0.0 if self.svd_solver in ("full", "arpack") else None)
+        return self.tol or (0.0 if self.svd_solver in ("full", "covariance_eigh", "arpack") else None)
 
     def _count(self, found: Triplets, rows: int, weight: float) -> int:
         """How many of the triplets to keep."""
@@ -210,7 +211,8 @@ class PCA(Decomposition):
         self.singular_values_ = narrowed(found.values[:k], dtype)
         self.mean_, self._mean = mean.astype(dtype), mean
         self.n_components_, self.n_samples_ = k, rows
-        self._deviations = np.where(deviations[:k] > _noise(found, mean, root, dtype)[:k], deviations[:k], 0)
+        noise = rounding_deviations(found, mean, root, dtype)[:k]
+        self._deviations = np.where(deviations[:k] > noise, deviations[:k], 0)
         spread = np.where(self._deviations > 0, self._deviations, total / root)
         self._far = far_columns(mean, self.components_.T, spread)
 
@@ -277,18 +279,6 @@ class PCA(Decomposition):
     def score(self, X: Any, y: Any = None) -> float:
         """Return the mean of `score_samples`."""
         return float(self.score_samples(X).mean(dtype=FLOAT64))
-
-
-def _noise(found: Triplets, mean: np.ndarray, root: float, dtype: np.dtype) -> np.ndarray:
-    """For each component, the deviation that rounding alone could give it: that of the data, and of the solver."""
-    eps, top = float(np.finfo(dtype).eps), float(found.values.max(initial=0)) / root
-    if top == 0:
-        return np.zeros(len(found.values))
-    squares = np.square(found.right, dtype=FLOAT64)
-    variances = np.einsum("k,kp", np.square(found.values / root / top), squares)
-    sizes = np.sqrt(np.einsum("kp,p", squares, 64 * variances + np.square(np.minimum(np.abs(mean) / top, 1e100)) / 4))
-    # Only the covariance route is as accurate in a small column as in a large one.
-    return top * np.maximum(eps * sizes, 4 * (eps if found.summary is None else EPSILON))
 
 
 def _minka_rank(spectrum: np.ndarray, n: int) -> int:

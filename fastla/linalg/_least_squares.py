@@ -42,7 +42,7 @@ def lstsq(a: Any, b: ArrayLike, rcond: float | None = None, *, sample_weight: Ar
     # Imported here, since `matmul` should not wait for SciPy.
     from fastla._solvers.factored import solve_truncated
     from fastla._solvers.least_squares import ITERATIVE_TOL, LeastSquares
-    from fastla._solvers.regression import Regression, as_targets
+    from fastla._solvers.regression import Regression, as_coefficients, as_targets
 
     x, y = as_dense_or_csr(a, "a"), as_floats(b, "b")
     data = Regression(x, as_targets(y, x.shape[0], "b"), as_weights(sample_weight, x.shape[0]), False)
@@ -57,7 +57,7 @@ def lstsq(a: Any, b: ArrayLike, rcond: float | None = None, *, sample_weight: Ar
         message = f"lstsq stopped with a relative gradient of {solution.shortfall:.3g}; scale the columns of a."
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     squares = data.squared_errors(solution.coef)
-    coef = solution.coef.T.astype(np.result_type(x.dtype, y.dtype), order="C")
+    coef = as_coefficients(solution.coef.T, np.promote_types(x.dtype, y.dtype), "a and b")
     rank = None if np.isnan(solution.freedom) else round(solution.freedom)
     return LstsqResult(coef[:, 0], float(squares[0]), rank) if y.ndim == 1 else LstsqResult(coef, squares, rank)
 

@@ -13,13 +13,13 @@ from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.validation import column_or_1d
 
 from fastla._checks import FLOAT64, as_floats, as_weights, is_sparse, require_finite
-from fastla._estimator import check_features, is_dask, spread_rows
+from fastla._estimator import LazyOnDask, check_features, is_dask, require_target, spread_rows
 from fastla._solvers.design import linear_scores
 from fastla._solvers.least_squares import Solution
-from fastla._solvers.regression import EMPTY_FOLD, Regression, as_targets
+from fastla._solvers.regression import EMPTY_FOLD, Regression, as_coefficients, as_targets
 
 
-class LinearModel(BaseEstimator):
+class LinearModel(LazyOnDask, BaseEstimator):
     coef_: Any
     intercept_: Any
 
@@ -74,10 +74,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
 
     def _set_fit(self, coef: np.ndarray, intercept: np.ndarray, dtype: np.dtype, flat: bool, scalar: bool) -> None:
         """Store a row of `coef` for each target, as a vector if `flat`, and the intercept as a number if `scalar`."""
-        with np.errstate(over="ignore"):
-            coef, intercept = coef.astype(dtype, order="C"), intercept.astype(dtype)
-        if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
-            raise ValueError(f"The coefficients overflow {dtype}; bring X and y to closer scales.")
+        coef, intercept = as_coefficients(coef, dtype), as_coefficients(intercept, dtype)
         self.coef_ = coef[0] if flat else coef
         self.intercept_ = 0.0 if not self.fit_intercept else intercept[0] if scalar else intercept
 
@@ -89,11 +86,6 @@ class LinearRegressor(RegressorMixin, LinearModel):
                 "Scale the columns of X, or allow more iterations or a larger tol."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
-
-
-def require_target(estimator: Any, y: Any) -> None:
-    if y is None:
-        raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
 
 
 def as_penalties(value: Any, name: str) -> np.ndarray:

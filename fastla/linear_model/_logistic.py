@@ -10,17 +10,16 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
 from fastla._checks import as_floats, as_weights, is_sparse, require_finite
-from fastla._estimator import check_features, fit_method
+from fastla._estimator import check_features, class_labels, fit_method, require_target
 from fastla._runtime.threads import num_threads, threads_for_jobs
 from fastla._solvers.logistic import Newton, fit_logistic
 from fastla._solvers.outliers import fit_despite_outliers
 from fastla._solvers.progress import progress
 from fastla._solvers.proximal import ProximalNewton
-from fastla.linear_model._base import LinearModel, require_target
+from fastla.linear_model._base import LinearModel
 
 
 class LogisticRegression(ClassifierMixin, LinearModel):
@@ -170,24 +169,14 @@ class LogisticRegression(ClassifierMixin, LinearModel):
     def _labels(self, y: Any, sample_weight: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
         """Set `classes_`, and return each row's class number and whole weight."""
         require_target(self, y)
-        if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biu"):
-            y = column_or_1d(y, warn=True)
-            if y.dtype.kind == "f":
-                require_finite(y, "y")
-            check_classification_targets(y)
-        if len(y) != n:
-            raise ValueError(f"y must have one label for each of the {n} rows of X; got {len(y)}.")
-        self.classes_ = np.unique(y)
-        labels, weights = (
-            np.searchsorted(self.classes_, y),
-            as_weights(1 if sample_weight is None else sample_weight, n),
-        )
+        self.classes_, labels = class_labels(y, n)
+        weights = as_weights(1 if sample_weight is None else sample_weight, n)
         assert weights is not None
         if self.class_weight == "balanced":
             sums = np.bincount(labels, weights)
             weights *= (sums.sum() / np.count_nonzero(sums) / np.where(sums > 0, sums, np.inf))[labels]
         elif self.class_weight is not None:
-            factors = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
+            factors = compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_[labels])
             weights *= as_weights(factors, len(factors), "class_weight")[labels]  # type: ignore[index]
         if np.count_nonzero(np.bincount(labels, weights)) < 2:
             raise ValueError("y must have at least 2 classes of positive weight, but it has only one class.")

@@ -9,13 +9,21 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions, validate_params
 
-from fastla._checks import FLOAT64, as_floats, as_matrix, as_sparse, as_weights, is_sparse, require_finite
+from fastla._checks import (
+    FLOAT64,
+    as_floats,
+    as_matrix,
+    as_sparse,
+    as_weights,
+    is_sparse,
+    require_finite,
+    require_memory,
+)
 from fastla._runtime.blas import single_blas_thread
 from fastla._solvers.descent_sources import Columns, Products
 from fastla._solvers.elastic_net import Certificate, Descent, prefers_products, source_of
-from fastla._solvers.moments import require_memory
 from fastla._solvers.progress import progress
-from fastla._solvers.regression import Regression, as_targets
+from fastla._solvers.regression import Regression, as_coefficients, as_targets
 from fastla.linear_model._base import as_penalties
 
 DESCENT_CONSTRAINTS: dict[str, list[Any]] = {
@@ -60,7 +68,7 @@ def source_for(data: Regression, target: int, precompute: Any, fits: int, xy: An
     """The source that a `precompute` parameter asks for."""
     if isinstance(precompute, str | bool | np.bool_) or not data.in_memory:
         return source_of(data, target, wants_products(data, precompute, fits))
-    gram, p = as_matrix(precompute, "precompute").astype(FLOAT64) / data.weight, data.n_features
+    gram, p = as_matrix(precompute, "precompute").astype(FLOAT64), data.n_features
     require_finite(gram, "precompute")
     if gram.shape != (p, p):
         raise ValueError(f"precompute must have shape ({p}, {p}); got shape {gram.shape}.")
@@ -68,12 +76,15 @@ def source_for(data: Regression, target: int, precompute: Any, fits: int, xy: An
     columns, norms = Columns(data, target), np.sqrt(data.columns[1])
     mix = np.random.default_rng(0).normal(size=p) / np.where(norms > 0, norms, np.inf)
     image = columns.slope(data.design.forward(mix[None])[0] * columns.root)
-    if (np.abs(gram @ mix - image) > 1e-4 * np.sqrt(p) * np.where(norms > 0, norms, np.inf)).any():
+    # The weights in it may be those given or, as in scikit-learn, scaled to sum to the number of rows.
+    claimed = gram @ mix
+    weight = min(data.weight, data.length, key=lambda total: np.abs(claimed / total - image).sum())
+    if (np.abs(claimed / weight - image) > 1e-4 * np.sqrt(p) * np.where(norms > 0, norms, np.inf)).any():
         raise ValueError(
             "precompute is not the Gram matrix of X, which must be weighted, and centred for an intercept."
         )
     gram[norms == 0], gram[:, norms == 0] = 0, 0
-    return Products(gram, columns.start if xy is None else xy / data.weight, columns.total)
+    return Products(gram / weight, columns.start if xy is None else xy / weight, columns.total)
 
 
 def alpha_grid(alphas: Any, eps: float, l1_ratio: float, largest_l1: float) -> np.ndarray:
@@ -165,12 +176,13 @@ def enet_path(
         alphas = alpha_grid(alphas, eps, l1_ratio, descent.largest_l1())
         if coef_init is not None:
             descent = Descent(source, penalty, bool(positive), as_vector(np.ravel(coef_init), p, "coef_init"))
-        coefs, certificates = np.zeros((p, len(alphas)), x.dtype), []
+        coefs, certificates = np.zeros((p, len(alphas))), []
         for i, (values, proof) in enumerate(descent.path(alphas * l1_ratio, alphas * (1 - l1_ratio), tol, max_iter)):
             certificates.append(proof)
             coefs[descent.features[: len(values)], i] = values
             report(i + 1, features=len(descent.features))
     warn_if_unconverged(certificates, 3)
+    coefs = as_coefficients(coefs, x.dtype)
     gaps, _, epochs = zip(*certificates, strict=True)
     return (alphas, coefs[None] if np.ndim(y) == 2 else coefs, np.array(gaps), list(epochs))[
         : 4 if return_n_iter else 3

@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, Options, StrOptions
 
 from fastla._checks import FLOAT64, as_floats, as_weights, require_finite, require_memory, working_dtype
-from fastla._estimator import check_features, fit_method
+from fastla._estimator import LazyOnDask, check_features, fit_method
 from fastla._solvers.layers import ACTIVATIONS
 from fastla._solvers.mlp import Trainer, forward
 from fastla._solvers.progress import progress
@@ -38,7 +38,7 @@ def has_stochastic_solver(model: Any) -> bool:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class BaseMLP(BaseEstimator):
+class BaseMLP(LazyOnDask, BaseEstimator):
     """The keyword-only parameters. Each estimator is a dataclass too, and adds its positional ones."""
 
     solver: str = "adam"

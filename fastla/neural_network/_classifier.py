@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse, special
 from sklearn.base import ClassifierMixin
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import check_array
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 
-from fastla._estimator import fit_method
+from fastla._estimator import class_labels, fit_method
 from fastla.neural_network._base import BaseMLP, has_stochastic_solver
 
 
@@ -112,21 +112,20 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     def _targets(self, y: Any, fresh: bool, incremental: bool) -> tuple[np.ndarray, int, str]:
         was_sparse = sparse.issparse(y)
-        if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuU"):
-            y = check_array(y.toarray() if was_sparse else y, ensure_2d=False, dtype=None, input_name="y")
-            y = column_or_1d(y, warn=True) if y.ndim == 2 and y.shape[1] == 1 else y
-            kind = type_of_target(y, input_name="y", raise_unknown=True)
-            if kind not in ("binary", "multiclass", "multilabel-indicator") or (y.ndim > 1 and (y != (y == 1)).any()):
+        y = y.toarray() if was_sparse else y if hasattr(y, "shape") else np.asarray(y)
+        if multilabel := len(y.shape) > 1 and y.shape[1:] != (1,):
+            y = check_array(y, dtype=None, input_name="y")
+            if (kind := type_of_target(y, input_name="y")) != "multilabel-indicator" or (y != (y == 1)).any():
                 raise ValueError(f"Unknown label type: {kind}. y must hold classes, or 0 and 1 in a column a label.")
         if fresh:
             self._sparse_labels = was_sparse
-        if not fresh and (y.ndim > 1) != self._is_multilabel():
-            raise ValueError(f"y must {'not ' * (y.ndim > 1)}have a column a label, as in the earlier fit.")
-        if y.ndim > 1:
+        if not fresh and multilabel != self._is_multilabel():
+            raise ValueError(f"y must {'not ' * multilabel}have a column a label, as in the earlier fit.")
+        if multilabel:
             self.classes_ = np.arange(y.shape[1])
             return y, y.shape[1], "logistic"
 
-        present, codes = np.unique(y, return_inverse=True)
+        present, codes = class_labels(y)
         if fresh and not incremental:
             self.classes_ = present
         else:

@@ -11,10 +11,10 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import _num_samples, check_array, check_is_fitted, column_or_1d
+from sklearn.utils.validation import _num_samples, check_array, check_is_fitted
 
 from fastla._checks import FLOAT32, FLOAT64, as_floats, as_sparse, as_weights, is_sparse, require_finite
-from fastla._estimator import check_features
+from fastla._estimator import LazyOnDask, check_features
 from fastla._solvers.expansion import Expansion
 from fastla._solvers.sources import named_formula
 from fastla._solvers.svm.duals import Solution
@@ -79,20 +79,11 @@ def documented(cls: Any) -> Any:
     return cls
 
 
-def target_vector(model: BaseEstimator, y: Any, n: int) -> np.ndarray:
-    if y is None:
-        raise ValueError(f"{type(model).__name__} requires y to be passed, but the target y is None.")
-    vector = y if type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c" else column_or_1d(y, warn=True)
-    if len(vector) != n:
-        raise ValueError(f"X and y have inconsistent numbers of samples: {n} and {len(vector)}.")
-    return vector
-
-
 def _user_sparse(matrix: Any) -> Any:
     return (sparse.csr_array if get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix)(matrix)
 
 
-class BaseSVM(BaseEstimator):
+class BaseSVM(LazyOnDask, BaseEstimator):
     """Fitted state is plain arrays. `_expansion` is derived from them, and is rebuilt instead of pickled."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {

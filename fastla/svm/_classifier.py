@@ -12,11 +12,10 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
-from fastla._checks import require_finite
-from fastla._estimator import fit_method
+from fastla._estimator import class_labels, fit_method, target_vector
 from fastla._solvers.svm.duals import Classes, Solution, classify
 from fastla._solvers.svm.precision import KernelData
-from fastla.svm._base import POSITIVE_C, BaseSVM, documented, joined, target_vector
+from fastla.svm._base import POSITIVE_C, BaseSVM, documented, joined
 from fastla.svm._folds import held_out_scores, tally
 from fastla.svm._kernel import KernelSpec, kernel_data, kernel_spec
 
@@ -40,15 +39,8 @@ class BaseSVC(ClassifierMixin, BaseSVM):
 
     def _labels(self, y: Any, n: int) -> tuple[np.ndarray, np.ndarray]:
         """The sorted classes, and each row's number among them."""
-        y = target_vector(self, y, n)
-        if y.dtype.kind == "f":
-            require_finite(y, "y")
-        try:
-            classes, codes = np.unique(y, return_inverse=True)
-        except TypeError as error:
-            raise ValueError(f"y has missing labels, or labels of mixed types: {error}.") from error
-        whole = y.dtype.kind in "biuU" or (y.dtype.kind == "f" and (classes == classes.round()).all())
-        if not whole or 2 * len(classes) > n:
+        classes, codes = class_labels(y := target_vector(self, y, n))
+        if 2 * len(classes) > n:  # it warns that y may be a regression target
             check_classification_targets(y)
         return classes, codes
 

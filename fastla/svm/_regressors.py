@@ -8,10 +8,10 @@ from sklearn.base import OutlierMixin, RegressorMixin
 from sklearn.utils._param_validation import Interval
 
 from fastla._checks import FLOAT64, as_floats, require_finite
-from fastla._estimator import fit_method
+from fastla._estimator import fit_method, target_vector
 from fastla._solvers.sources import make_source
 from fastla._solvers.svm.duals import enclose, regress
-from fastla.svm._base import POSITIVE_C, BaseSVM, documented, target_vector
+from fastla.svm._base import POSITIVE_C, BaseSVM, documented
 from fastla.svm._kernel import KernelSpec, kernel_data, kernel_spec
 
 

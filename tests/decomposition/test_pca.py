@@ -196,3 +196,9 @@ def test_tall_data_is_not_copied(rng, shift):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 4
+
+
+def test_covariance_eigh_is_exact_on_sparse_data(rng):
+    X = sparse.random_array((1000, 300), density=0.3, rng=rng) @ sparse.diags_array(rng.random(300))
+    expected = decomposition.PCA(1, svd_solver="full").fit(X.toarray()).components_
+    assert_allclose(PCA(1, svd_solver="covariance_eigh").fit(X).components_, expected, atol=1e-10)

@@ -1,9 +1,7 @@
 import pytest
 
 # Faults that are still open: a test's name, with its parameters, and what goes wrong.
-KNOWN_FAULTS = {
-    "test_a_missing_date_is_no_number": "estimators read dates as numbers, and NaT as -9e18",
-}
+KNOWN_FAULTS = {}
 # The same, for tests that cannot be run because the fault ends the interpreter.
 KNOWN_CRASHES = {
     f"test_fitted_attributes_that_do_not_agree[{name}]": "user_ids_ or item_ids_ longer than the factors"

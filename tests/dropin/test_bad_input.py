@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.base import is_classifier, is_regressor
 
+from fastla.linear_model import Ridge
 from tests.dropin.calls import (
     ARITHMETIC,
     CALLS,
@@ -64,6 +65,13 @@ def test_a_missing_date_is_no_number(rng):
     for name in CALLS.keys() - {"matmul"}:
         with pytest.raises(ValueError, match="datetime64"):
             CALLS[name](X)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("unit", ["datetime64[ms]", "timedelta64[ms]"])
+def test_a_column_of_times_is_no_number(frame, unit):
+    with pytest.raises(ValueError, match="X must hold real numbers"):
+        Ridge().fit(frame({"a": np.arange(5.0), "b": np.arange(5).astype(unit)}), np.arange(5.0))
 
 
 @pytest.mark.parametrize("name", ARITHMETIC)

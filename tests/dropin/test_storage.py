@@ -77,5 +77,5 @@ def test_labels_of_any_kind(rng, name):
     for labels in pd.Series(codes, dtype="Int64"), pd.Series(codes, dtype="category"), codes.astype(np.uint8):
         assert words[model.fit(X, labels).predict(X).astype(int)].tolist() == expected.tolist()
     for labels in pd.Series([None, *y[1:]]), pl.Series([None, *y[1:].tolist()]), pd.array([None, *codes[1:]], "Int64"):
-        with pytest.raises(ValueError, match=r"\by\b|label|NaN"):
+        with pytest.raises(ValueError, match=r"\by\b"):
             model.fit(X, labels)

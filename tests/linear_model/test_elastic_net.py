@@ -119,6 +119,14 @@ def test_precompute(rng):
         Lasso(precompute=X.T @ X + 1).fit(X, y)
 
 
+@pytest.mark.parametrize("rescaled", [False, True])
+def test_precompute_with_weights(rng, rescaled):
+    (X, y), w = problem(rng, 40, 6), rng.uniform(1, 5, 40)
+    Z = X - np.average(X, axis=0, weights=w)
+    model = Lasso(0.1, precompute=Z.T * (w / w.mean() if rescaled else w) @ Z)
+    assert_allclose(model.fit(X, y, w).coef_, Lasso(0.1).fit(X, y, w).coef_, atol=1e-9)
+
+
 @pytest.mark.parametrize("shape", [(60, 10), (30, 80)])
 @pytest.mark.parametrize("params", [{"l1_ratio": 1}, {"l1_ratio": 0.3, "positive": True}])
 def test_paths_match_scikit_learn(rng, shape, params):

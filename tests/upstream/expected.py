@@ -34,7 +34,7 @@ EXPECTED = {
         logistic_cv_multinomial_score[neg_log_loss] sparse_dense_equality[6-24] same_multiple_output_sparse_dense
         svc[X_train[23]] sparse_oneclasssvm[X_train[23]] unsorted_indices svc_iris precomputed[test_svm]
         svc_clone_with_callable_kernel svc_ovr_tie_breaking custom_kernel_not_array_input[SVR]
-        pca_sparse[covariance_eigh]
+        elasticnet_precompute_gram_weighted_samples
     """,
     "expects X to be overwritten": "inplace_data_preprocessing[None] enet_copy_X_False_check_input_False",
     "expects another type of error": """
@@ -46,7 +46,7 @@ EXPECTED = {
         preserve_feature_names[Classifier] negative_weights_svc_leave_two_labels[label-1] mlp_diverging_loss
         negative_weight_equal_coeffs[label-1] ridgecv_alphas_zero[-3] ridgecv_sample_weight
     """,
-    "a given Gram matrix is checked against X": "elasticnet_precompute_gram_weighted_samples enet_float_precision",
+    "a given Gram matrix is checked against X": "enet_float_precision",
     "an indefinite kernel gives its positive eigenpairs": "precomputed_kernel_not_psd",
     "whitening does not change the likelihood": "pca_score",
     "distances do not use the norms that they are given": "euclidean_distances_with_norms",
