@@ -153,17 +153,15 @@ def check_features(estimator: Any, X: Any, *, reset: bool, sparse: str | None = 
     `sparse` is "csr" or "csc" if sparse input is taken. NaN and infinity are left for the caller to find, in a pass
     that it makes anyway. A plain float array costs about a microsecond.
     """
-    state = vars(estimator)
-    if not reset and "n_features_in_" not in state:
+    if not reset and "n_features_in_" not in vars(estimator):
         raise NotFittedError(f"This {type(estimator).__name__} instance is not fitted yet. Call 'fit' before using it.")
     plain = type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and (X.dtype is FLOAT64 or X.dtype is FLOAT32)
-    if plain and X.flags.aligned and "feature_names_in_" not in state:
-        if reset:
-            estimator.n_features_in_ = X.shape[1]
-        if X.shape[1] == estimator.n_features_in_:
-            return X
+    if plain and X.flags.aligned and _records_width(estimator, X, reset):
+        return X
     if sparse and is_sparse(X):
         checked = as_sparse(X, "X", sparse)
+        if _records_width(estimator, checked, reset):
+            return checked
     else:
         if isinstance(X, np.ndarray) and X.dtype.kind in "fiubmM":
             X = as_floats(X, "X")
@@ -176,6 +174,15 @@ def check_features(estimator: Any, X: Any, *, reset: bool, sparse: str | None = 
         checked = as_floats(array, "X")
     validate_data(estimator, X, reset=reset, skip_check_array=True)
     return checked
+
+
+def _records_width(estimator: Any, x: Any, reset: bool) -> bool:
+    """What `validate_data` does for a matrix without column names; False if it has something to say or to remove."""
+    if "feature_names_in_" in vars(estimator):
+        return False
+    if reset:
+        estimator.n_features_in_ = x.shape[1]
+    return x.shape[1] == estimator.n_features_in_
 
 
 def _is_temporal(dtype: Any) -> bool:

@@ -13,11 +13,18 @@ def inner(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def conjugate_gradient(
-    apply: Operator, b: np.ndarray, precondition: Operator, tol: float, max_iter: int, metric: np.ndarray | None = None
+    apply: Operator,
+    b: np.ndarray,
+    precondition: Operator,
+    tol: float,
+    max_iter: int,
+    metric: np.ndarray | None = None,
+    paced: bool = False,
 ) -> tuple[np.ndarray, int, float]:
     """Solve A x = b for a positive semidefinite A: x, the iterations, and the norm of the residual over that of b.
 
-    The norm is that of the preconditioner, or the diagonal one with the weights `metric`.
+    The norm is that of the preconditioner, or the diagonal one with the weights `metric`. If `paced`, the
+    iteration also stops once it is too slow to reach `tol` in `max_iter`.
     """
     x, r = np.zeros_like(b), b.copy()
     direction, last, first, iteration = x, np.inf, 0.0, 0
@@ -27,6 +34,8 @@ def conjugate_gradient(
         square = rho if metric is None else inner(r, r * metric)
         first = first or square
         if square <= tol * tol * first or iteration == max_iter:
+            break
+        if paced and 8 * iteration > max_iter and square > first * tol ** (2 * iteration / max_iter):
             break
         direction = z + rho / last * direction
         image = apply(direction)

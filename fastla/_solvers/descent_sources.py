@@ -5,10 +5,11 @@ Z and y are the data centred and scaled by the roots of the weights, which are m
 
 import numpy as np
 
-from fastla._checks import FLOAT64
+from fastla._checks import FLOAT64, require_memory
 from fastla._solvers.conjugate_gradient import inner
 from fastla._solvers.design import Design, center_far_columns
 from fastla._solvers.lazy import lazy
+from fastla._solvers.moments import nearly_dense, require_range, sparse_gram
 from fastla._solvers.products import multiply
 from fastla._solvers.regression import Regression
 from fastla.kernels.sparse import Csr, to_csr
@@ -47,6 +48,9 @@ class Products:
 
     @classmethod
     def of(cls, data: Regression, target: int) -> "Products":
+        unshifted = data.in_memory and data.sparse and not data.intercept and data.n_targets == 1
+        if unshifted and "moments" not in vars(data) and not nearly_dense(data.x):
+            return cls._of_sparse(data)
         p, whole = data.n_features, data.gram(data.moments)
         return cls(
             whole[:p, :p] / data.weight,
@@ -54,12 +58,26 @@ class Products:
             whole[p + target, p + target] / data.weight,
         )
 
+    @classmethod
+    def _of_sparse(cls, data: Regression) -> "Products":
+        """With nothing to centre, the products are taken as they come."""
+        p, y = data.n_features, data.y[:, 0]
+        require_memory(3 * p * p, f"The {p} x {p} Gram matrix, with its workspace,")
+        w = np.full(len(y), 1 / len(y)) if data.weights is None else data.weights / data.weight
+        with np.errstate(all="ignore"):
+            gram, total = sparse_gram(data.by_rows, w)[:p, :p], inner(w * y, y)
+        require_range(np.append(gram.diagonal(), total), data.x, y)
+        vars(data).setdefault("columns", (np.zeros(p), gram.diagonal().copy()))
+        return cls(gram, (w * y) @ data.x, total)
+
     def admit(self, features: np.ndarray, first: int) -> None:
         """Get ready for the working set `features`, which is new from `first` on."""
 
     def cross(self, features: np.ndarray, first: int) -> np.ndarray:
         """The rows of the working set's Gram matrix from `first` on."""
-        return self.gram[features[first:]][:, features]
+        if np.array_equal(features, np.arange(len(self.gram))):
+            return self.gram[first:]
+        return self.gram[features[first:]].take(features, axis=1)
 
     def scan(self, features: np.ndarray, coef: np.ndarray) -> tuple[np.ndarray, float]:
         """Z'r and r'r for the residual r of these coefficients."""

@@ -184,9 +184,9 @@ class Design:
 
 
 def linear_scores(x: Any, coef: np.ndarray, intercept: Any) -> np.ndarray:
-    """``x @ coef.T + intercept`` in the wider dtype of `x` and `coef`, for dense or CSR `x`."""
+    """``x @ coef.T + intercept`` in the wider dtype of `x` and `coef`, for dense, CSR or CSC `x`."""
     dtype = x.dtype if coef.dtype == x.dtype else FLOAT64
-    if x.size * len(coef) < _FEW_CELLS or (is_sparse(x) and len(coef) > 1):
+    if x.size * len(coef) < _FEW_CELLS or (is_sparse(x) and (len(coef) > 1 or x.format == "csc")):
         with np.errstate(all="ignore"):
             scores = x @ coef.T.astype(dtype, order="C")
     elif is_sparse(x) or dtype != x.dtype:

@@ -226,17 +226,23 @@ def covariance_solver(covariance: np.ndarray, between: np.ndarray, freedom: int,
     unit = covariance if len(live) == len(covariance) else covariance[live].take(live, axis=1)
     unit = unit / scale
     unit /= scale[:, None]
-    rank, null, sharp = 0, np.empty((len(live), 0)), np.empty((len(live), 0))
+    rank, basis, sharp = 0, np.empty((len(live), 0)), np.empty((len(live), 0))
     with lapack_threads(len(live)):
         if len(live):
             r, order, rank, _ = linalg.lapack.dpstrf(unit.T, min(floor, 0.5), overwrite_a=True)
             live, scale, root = live[order - 1], scale[order - 1], np.asfortranarray(r[:rank, :rank])
         if rank < len(live):
             tail = linalg.solve_triangular(root, r[:rank, rank:], check_finite=False)
-            null = np.linalg.qr(np.vstack([-tail, np.eye(len(live) - rank)]))[0]
+            spanning = [np.eye(rank), tail.T] if 2 * rank < len(live) else [-tail, np.eye(len(live) - rank)]
+            basis = np.linalg.qr(np.vstack(spanning))[0]
             if not wide and len(live) - rank <= rank < freedom:
-                _, gaps, turn = np.linalg.svd((between[:, live] / scale) @ null, full_matrices=False)
-                sharp = null @ turn[gaps * gaps > floor].T
+                _, gaps, turn = np.linalg.svd((between[:, live] / scale) @ basis, full_matrices=False)
+                sharp = basis @ turn[gaps * gaps > floor].T
+
+    def in_range(v: np.ndarray) -> np.ndarray:
+        """`basis` spans the range or the null space, whichever is smaller."""
+        along = basis @ (basis.T @ v)
+        return along if 2 * rank < len(live) else v - along
 
     def solve(b: np.ndarray) -> np.ndarray:
         out = np.zeros_like(b)
@@ -244,9 +250,9 @@ def covariance_solver(covariance: np.ndarray, between: np.ndarray, freedom: int,
         if rank:
             with lapack_threads(len(live)):
                 given = (b[:, live] / scale).T
-                inside, found = given - null @ (null.T @ given), np.zeros_like(given)
+                inside, found = in_range(given), np.zeros_like(given)
                 found[:rank] = linalg.lapack.dpotrs(root, inside[:rank])[0]
-                found += sharp @ (sharp.T @ given) / floor - null @ (null.T @ found)
+                found = in_range(found) + sharp @ (sharp.T @ given) / floor
             out[:, live] = found.T / scale
         return out
 

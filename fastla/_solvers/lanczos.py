@@ -5,6 +5,7 @@ throughout, where B is the next block and E picks the last one. So the Ritz pair
 the residual ``|R E'y|``, which is what stops the iteration.
 """
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -21,6 +22,7 @@ ROUGH = 3e-3  # the default relative residual; an eigenvalue's relative error is
 _STEP_CYCLES = 4e5  # the interpreter's share of a step
 _SMALL_PRODUCT = 1 << 20
 _MOST_STEPS = 5000
+_UNTHREADED_ORDER = 16  # up to here BLAS uses no threads, and limiting them would cost as much as the work
 
 
 class Eigenpairs(NamedTuple):
@@ -51,7 +53,7 @@ def dense_eigenpairs(matrix: np.ndarray, k: int, tol: float = 0.0) -> Eigenpairs
         found = lanczos(operator, k, tol, np.random.default_rng(0), steps=order // 20)
         if found.converged:
             return found
-    with lapack_threads(order):
+    with lapack_threads(order) if order > _UNTHREADED_ORDER else contextlib.nullcontext():
         return Eigenpairs(*_largest(matrix, k))
 
 

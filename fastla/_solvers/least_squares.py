@@ -31,6 +31,7 @@ from fastla._solvers.roots import Root, cholesky_root, column_norms, qr_root
 _PLAIN_CONDITION = 1e6  # for float32 products to steer, and for float64 residuals to be exact enough
 _GRAM_CONDITION = 1e10  # for float64 products to steer
 _STEPS = 12
+_FEW_FEATURES = 48  # up to here QR of a factor costs no more than Cholesky with its checks
 ITERATIVE_TOL = 1e-10  # the relative gradient at which conjugate gradient stops, unless told
 _ALWAYS_DIRECT, _LARGEST_DIRECT = 256, 8000  # the shorter side of a sparse X
 
@@ -78,6 +79,20 @@ def solve_factor(
         root, coef = qr_root(a, b, rounding_noise(summary, column_norms(a), 0 if alpha else epsilon, floor))
         offsets = factor_intercepts(summary, coef, intercept, which)
         return Solution(coef, offsets, "qr", 1, root.degrees_of_freedom(alpha), summary, root)
+
+
+def solve_penalised(summary: Factor, p: int, intercept: bool, alpha: float, which: Any, floor: float) -> Solution:
+    """Like `solve_factor` for a positive alpha, but perhaps without the degrees of freedom.
+
+    The rows of the factor are data with the same solution, on which Cholesky's method is quicker where it suffices.
+    """
+    if p > _FEW_FEATURES:
+        a, b = augmented(summary, p, intercept, 0, slice(None))
+        with np.errstate(all="ignore"), lapack_threads(min(a.shape)):
+            fit = LeastSquares(Regression(a, b, None, False), counts=False).by_cholesky(alpha, which)
+        if fit:
+            return Solution(fit.coef, factor_intercepts(summary, fit.coef, intercept, which), "cholesky")
+    return solve_factor(summary, p, intercept, alpha, which, 0.0, floor)
 
 
 def drops_real_columns(fit: Solution, data: Regression, epsilon: float) -> bool:
@@ -166,17 +181,24 @@ class LeastSquares:
                 # Iterate for as long as a factorisation would take.
                 affordable = int(order**2 * (order / 30 + 30) / (2 * data.x.nnz + 1e5) / len(data.y_shift[which]))
                 final = order > _LARGEST_DIRECT or (max_iter is not None and max_iter <= affordable)
-                solution = self._iterate(alpha, which, tol, (max_iter or 10 * order) if final else affordable)
+                solution = self._iterate(
+                    alpha, which, tol, (max_iter or 10 * order) if final else affordable, not final
+                )
                 if final or not solution.shortfall:
                     return solution
-            try:
-                found = self._by_gram(alpha, which) if data.tall or not data.in_memory else self._by_dual(alpha, which)
-            except ValueError:  # QR has the range for squares that overflow
-                data.require_finite()
-                found = None
+            found = self.by_cholesky(alpha, which)
             if found and (alpha or not drops_real_columns(found, data, self.epsilon)):
                 return found
             return self.by_qr(alpha, which)
+
+    def by_cholesky(self, alpha: float, which: Any) -> Solution | None:
+        """None if it cannot deliver the digits."""
+        data = self.data
+        try:
+            return self._by_gram(alpha, which) if data.tall or not data.in_memory else self._by_dual(alpha, which)
+        except ValueError:  # QR has the range for squares that overflow
+            data.require_finite()
+            return None
 
     def by_qr(self, alpha: float, which: Any = slice(None)) -> Solution:
         data = self.data
@@ -341,7 +363,7 @@ class LeastSquares:
         coef[:, by_size] = small.coef @ q[:, : max(rank, 1)].T
         return Solution(coef, data.intercepts(coef, which), "qr", 2, small.freedom)
 
-    def _iterate(self, alpha: float, which: Any, tol: float, max_iter: int) -> Solution:
+    def _iterate(self, alpha: float, which: Any, tol: float, max_iter: int, paced: bool) -> Solution:
         data = self.data
         design, zeros = data.design, np.zeros((1, len(data.y)))
         squares = data.columns[1] * data.weight + alpha
@@ -359,7 +381,7 @@ class LeastSquares:
         runs = []
         for y in data.targets[which]:
             b = design.backward((y if data.weights is None else y * data.weights)[None]).slope
-            runs.append(conjugate_gradient(apply, b, precondition, tol, max_iter, metric))
+            runs.append(conjugate_gradient(apply, b, precondition, tol, max_iter, metric, paced))
         coefs, counts, left = zip(*runs, strict=True)
         coef, worst = np.vstack(coefs), float(np.max(left))
         return Solution(coef, data.intercepts(coef, which), "cg", max(counts), shortfall=0.0 if worst <= tol else worst)

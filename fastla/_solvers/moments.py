@@ -48,7 +48,9 @@ class Moments(NamedTuple):
 
     def about_zero(self) -> np.ndarray:
         """The sum of w z z'."""
-        return self.scatter + self.weight * np.outer(self.mean, self.mean)
+        out = np.outer(self.mean, self.mean)
+        out *= self.weight
+        return np.add(out, self.scatter, out=out)
 
 
 class Factor(NamedTuple):
@@ -124,7 +126,7 @@ def factor(
     x: Any, y: np.ndarray | None = None, weights: np.ndarray | None = None, rows: np.ndarray | None = None
 ) -> Factor:
     """The factor of [X, Y], or of its `rows`, in float64: by Cholesky where that loses nothing, and otherwise by QR."""
-    if (x.shape[0] if rows is None else len(rows)) > 2 * x.shape[1]:
+    if (x.shape[0] if rows is None else len(rows)) > 1.5 * x.shape[1]:
         with contextlib.suppress(ValueError):  # QR has more range, and reports bad values itself
             if found := safe_factor(moments(x, y, weights, rows, FLOAT64)):
                 return found
@@ -173,6 +175,11 @@ def triangle(a: np.ndarray) -> np.ndarray:
         return a[:0]
     with lapack_threads(order):
         return np.triu(lapack.dgeqrt(min(32, order), a, overwrite_a=True)[0][:order])
+
+
+def nearly_dense(x: Any) -> bool:
+    """Whether the Gram matrix of a sparse X is quicker from dense blocks."""
+    return x.nnz > _DENSE_SHARE * x.shape[0] * x.shape[1]
 
 
 def sparse_gram(x: Any, weights: np.ndarray) -> np.ndarray:
@@ -267,7 +274,7 @@ def _dense_moments(
 
 def _sparse_moments(x: Any, y: np.ndarray, weights: np.ndarray | None, n_rows: int, weight: float) -> Moments:
     n, p = x.shape
-    if x.nnz > _DENSE_SHARE * n * p:
+    if nearly_dense(x):
         blocks = dense_blocks(x, y, weights, None)
         total = moments(*next(blocks), dtype=FLOAT64)
         for block in blocks:
@@ -280,10 +287,10 @@ def _sparse_moments(x: Any, y: np.ndarray, weights: np.ndarray | None, n_rows: i
     origin, offset, scatter = np.zeros(q), np.zeros(q), np.empty((q, q))
     offset[:p] = sums[p, :p] / weight
     root = offset[:p] * np.sqrt(weight)
-    scatter[:p, :p] = sums[:p, :p] - root[:, None] * root
+    np.subtract(sums[:p, :p], np.multiply(root[:, None], root, out=scatter[:p, :p]), out=scatter[:p, :p])
     full = np.flatnonzero(2 * root * root > sums.diagonal()[:p])
     if len(places := np.r_[full, p:q]):
-        dense = np.hstack([x[:, full].toarray(), y])
+        dense = np.hstack([x[:, full].toarray(), y]) if len(full) else y
         part = _dense_moments(dense, y[:, :0], weights, None, FLOAT64, n_rows, weight)
         cross = x.T @ (((dense - part.origin) - part.offset) * w[:, None])
         scatter[:p, places], scatter[places, :p] = cross, cross.T
@@ -298,11 +305,16 @@ def safe_factor(summary: Moments) -> Factor | None:
     if len(live) == 0 or squares[live].min() < 1e-280:
         return None
     scale = np.sqrt(squares[live])
-    unit = summary.scatter[np.ix_(live, live)] / scale / scale[:, None]
+    whole = len(live) == len(squares)
+    unit = (summary.scatter if whole else summary.scatter[np.ix_(live, live)]) / scale
+    unit /= scale[:, None]
     with lapack_threads(len(live)):
-        root, failed = lapack.dpotrf(unit)
+        root, failed = lapack.dpotrf(unit.T, overwrite_a=True)
         if failed or lapack.dpocon(root, 1.0)[0] < 1 / _SAFE_CONDITION:
             return None
+    root *= scale
+    if whole:
+        return Factor(*summary[:4], root)
     r = np.zeros_like(summary.scatter)
-    r[np.ix_(live, live)] = root * scale
+    r[np.ix_(live, live)] = root
     return Factor(*summary[:4], r)

@@ -74,6 +74,9 @@ class Root(NamedTuple):
 
 def column_norms(a: np.ndarray) -> np.ndarray:
     """Free of overflow and underflow."""
+    squares = np.einsum("ij,ij->j", a, a)
+    if a.dtype == np.float64 and len(squares) and 1e-200 < squares.min() <= squares.max() < 1e200:
+        return np.sqrt(squares)
     peak = np.abs(a).max(axis=0, initial=0)
     return peak * np.linalg.norm(a / np.where(peak > 0, peak, 1), axis=0)
 
@@ -111,7 +114,9 @@ def qr_root(a: np.ndarray, b: np.ndarray, noise: np.ndarray) -> tuple[Root, np.n
     live = np.flatnonzero(scale > noise)
     if (p := len(live)) == 0:
         return Root(scale, live, _NO_MATRIX, 1.0), np.zeros((b.shape[1], len(scale)))
-    r = triangle(np.hstack([a[:, live] / scale[live], b]))
+    r = np.hstack([(a if p == len(scale) else a[:, live]) / scale[live], b])
+    if p < 32 or linalg.bandwidth(r)[0]:  # a factor is triangular already, unless it has lost columns
+        r = triangle(r)
     r, b, blur = r[:p, :p], r[:p, p:], noise[live] / scale[live]
     condition = _condition(r, p) if len(r) == p else np.inf
     if 100 * blur.max() * np.sqrt(condition) < 1:

@@ -205,7 +205,7 @@ def summary_triplets(
 def leading_signs(rows: np.ndarray) -> np.ndarray:
     """The sign of the entry of each row that is largest in size."""
     leading = rows[np.arange(len(rows)), np.abs(rows).argmax(axis=1)]
-    return np.where(leading < 0, -1, 1).astype(rows.dtype)
+    return np.copysign(1, leading + 0)  # the sum makes a zero positive
 
 
 def _vector_cycles(x: Any) -> float:

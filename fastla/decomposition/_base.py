@@ -39,12 +39,16 @@ class Decomposition(LazyOnDask, ClassNamePrefixFeaturesOutMixin, TransformerMixi
     def _n_features_out(self) -> int:
         return len(self.components_)
 
+    def _seed(self) -> Any:
+        return 0 if self.random_state is None else self.random_state
+
     def _generator(self) -> np.random.Generator:
-        return np.random.default_rng(0 if self.random_state is None else self.random_state)
+        return np.random.default_rng(self._seed())
 
     def _coordinates(self, X: Any) -> Any:
         """The checked argument of `inverse_transform`, but for NaN and infinity."""
-        check_is_fitted(self)
+        if "n_features_in_" not in vars(self):
+            check_is_fitted(self)
         z = as_sparse(X, "X") if is_sparse(X) else as_floats(X, "X")
         if z.ndim != 2 or z.shape[0] == 0 or z.shape[1] != self._n_features_out:
             raise ValueError(f"X must have shape (n_samples, {self._n_features_out}); got shape {z.shape}.")

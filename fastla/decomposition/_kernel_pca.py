@@ -161,7 +161,7 @@ class KernelPCA(Decomposition):
         """The centred linear kernel has the left singular vectors of the centred rows, so it is never formed."""
         x = unit_rows(self.X_fit_, "X") if self.kernel == "cosine" else self.X_fit_
         tol = 1e-6 if tol is None else tol
-        found = top_triplets(x, min(k, x.shape[1]), center=True, tol=tol, seed=self._generator(), left=True)
+        found = top_triplets(x, min(k, x.shape[1]), center=True, tol=tol, seed=self._seed(), left=True)
         self._warn_unless(found.converged)
         assert found.left is not None
         root = math.sqrt(x.shape[0])

@@ -178,7 +178,7 @@ class PCA(Decomposition):
             k = int(wanted)
         elif wanted not in (None, "mle"):
             share = float(wanted)
-        return top_triplets(x, k, share=share, center=True, weights=weights, tol=self._tol(), seed=self._generator())
+        return top_triplets(x, k, share=share, center=True, weights=weights, tol=self._tol(), seed=self._seed())
 
     def _tol(self) -> float | None:
         return self.tol or (0.0 if self.svd_solver in ("full", "covariance_eigh", "arpack") else None)

@@ -89,7 +89,7 @@ class TruncatedSVD(Decomposition):
         self._require_width()
         share = None if isinstance(self.n_components, Integral) else float(self.n_components)
         k = min(x.shape) if share else min(int(self.n_components), x.shape[0])
-        found = top_triplets(x, k, share=share, tol=tol, seed=self._generator())
+        found = top_triplets(x, k, share=share, tol=tol, seed=self._seed())
         self._warn_unless(found.converged)
         z = project(x, None, found.right.T)
         scaled, unit = rescaled(z)

@@ -39,13 +39,24 @@ def lstsq(a: Any, b: ArrayLike, rcond: float | None = None, *, sample_weight: Ar
     rank : int or None
         None if `a` is large and sparse, and was solved by conjugate gradient.
     """
-    # Imported here, since `matmul` should not wait for SciPy.
+    from fastla._solvers.small import small_least_squares  # here, since `matmul` should not wait for SciPy
+
+    x, y = as_dense_or_csr(a, "a"), as_floats(b, "b")
+    dtype, rank = np.promote_types(x.dtype, y.dtype), x.shape[1]
+    plain = rcond is None and sample_weight is None and y.ndim in (1, 2) and len(y) == x.shape[0] and y.size
+    if plain and (found := small_least_squares(x, y.reshape(len(y), -1))):
+        coef, squares = found[0].astype(dtype, order="C"), found[1]
+    else:
+        coef, squares, rank = _solve(x, y, rcond, sample_weight, dtype)
+    return LstsqResult(coef[:, 0], float(squares[0]), rank) if y.ndim == 1 else LstsqResult(coef, squares, rank)
+
+
+def _solve(x: Any, y: np.ndarray, rcond: Any, weights: Any, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, Any]:
     from fastla._solvers.factored import solve_truncated
     from fastla._solvers.least_squares import ITERATIVE_TOL, LeastSquares
     from fastla._solvers.regression import Regression, as_coefficients, as_targets
 
-    x, y = as_dense_or_csr(a, "a"), as_floats(b, "b")
-    data = Regression(x, as_targets(y, x.shape[0], "b"), as_weights(sample_weight, x.shape[0]), False)
+    data = Regression(x, as_targets(y, x.shape[0], "b"), as_weights(weights, x.shape[0]), False)
     cut = rcond is not None and as_number(rcond, "rcond", 0)
     try:
         solution = cut and solve_truncated(data.factor, data.n_features, False, cut)
@@ -55,11 +66,9 @@ def lstsq(a: Any, b: ArrayLike, rcond: float | None = None, *, sample_weight: Ar
         raise
     if solution.shortfall:
         message = f"lstsq stopped with a relative gradient of {solution.shortfall:.3g}; scale the columns of a."
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    squares = data.squared_errors(solution.coef)
-    coef = as_coefficients(solution.coef.T, np.promote_types(x.dtype, y.dtype), "a and b")
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
     rank = None if np.isnan(solution.freedom) else round(solution.freedom)
-    return LstsqResult(coef[:, 0], float(squares[0]), rank) if y.ndim == 1 else LstsqResult(coef, squares, rank)
+    return as_coefficients(solution.coef.T, dtype, "a and b"), data.squared_errors(solution.coef), rank
 
 
 def condition_number(a: Any, *, center: bool = False, scale: bool = False) -> float:
@@ -78,12 +87,17 @@ def condition_number(a: Any, *, center: bool = False, scale: bool = False) -> fl
     float
         Infinite, or around 1e16, if the matrix is singular.
     """
+    from fastla._solvers.small import small_svd
+
+    x = as_dense_or_csr(a, "a")
+    if not (center or scale) and (found := small_svd(x, min(x.shape), vectors=False)):
+        return float(found[1][0] / found[1][-1])
+
     from scipy.linalg import svdvals
 
     from fastla._solvers.moments import factor, lapack_threads
     from fastla._solvers.roots import column_norms
 
-    x = as_dense_or_csr(a, "a")
     try:
         if x.shape[0] < x.shape[1] and not (center or scale):
             x = x.T.tocsr() if is_sparse(x) else x.T

@@ -136,7 +136,8 @@ def gram(X: ArrayLike, sample_weight: ArrayLike | None = None, *, center: bool =
             gram_matrix(x, out, shift, weights)
             # The shift is the mean rounded to the dtype of X; take out what the rounding left.
             left = (((origin - shift) + offset) * np.sqrt(len(x) if weights is None else weights.sum())).astype(x.dtype)
-            for start in range(0, len(out), 256):
+            matters = (left * left > np.finfo(x.dtype).eps / 16 * out.diagonal()).any()
+            for start in range(0, len(out) if matters else 0, 256):
                 out[start : start + 256] -= left[start : start + 256, None] * left
         else:
             gram_matrix(x, out, None, weights)

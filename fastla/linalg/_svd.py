@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastla._checks import as_dense_or_csr, as_number, require_memory
-from fastla._solvers.svd import top_triplets
+from fastla._solvers.small import small_svd
+from fastla._solvers.svd import leading_signs, top_triplets
 
 
 def svd(
@@ -38,14 +39,19 @@ def svd(
     """
     x = as_dense_or_csr(X, "X")
     k = min(x.shape) if k is None else k
-    if not isinstance(k, numbers.Integral) or isinstance(k, bool) or not 1 <= int(k) <= min(x.shape):
+    if not isinstance(k, (int, numbers.Integral)) or isinstance(k, bool) or not 1 <= int(k) <= min(x.shape):
         raise ValueError(f"k must be an integer from 1 to min(X.shape) = {min(x.shape)}; got {k!r}.")
     require_memory(int(k) * sum(x.shape) * x.dtype.itemsize // 4, f"The singular vectors for k={k}, with workspace,")
     tol = None if tol is None else as_number(tol, "tol", 0)
     try:
-        rng = np.random.default_rng(0 if random_state is None else random_state)
+        rng = 0 if random_state is None else np.random.default_rng(random_state)
     except (TypeError, ValueError) as error:
         raise ValueError(f"random_state must be a seed or a random generator; got {random_state!r}.") from error
+    if small := small_svd(x, int(k)):
+        u, s, vt = small
+        signs = leading_signs(vt := vt.astype(x.dtype, copy=False))
+        u, vt = np.multiply(u, signs, dtype=x.dtype, order="C"), np.multiply(vt, signs[:, None], order="C")
+        return u, s.astype(x.dtype), vt
     with np.errstate(over="ignore"):
         found = top_triplets(x, int(k), tol=tol, seed=rng, left=True)
     if not found.values[0] <= float(np.finfo(x.dtype).max):

@@ -19,12 +19,17 @@ from fastla._solvers.least_squares import Solution
 from fastla._solvers.regression import EMPTY_FOLD, Regression, as_coefficients, as_targets
 
 
+def own_layout(X: Any) -> str:
+    """The sparse layout to ask for where either serves."""
+    return "csc" if is_sparse(X) and X.format == "csc" else "csr"
+
+
 class LinearModel(LazyOnDask, BaseEstimator):
     coef_: Any
     intercept_: Any
 
     def _scores(self, X: Any) -> np.ndarray:
-        x = check_features(self, X, reset=False, sparse="csr")
+        x = check_features(self, X, reset=False, sparse=own_layout(X))
         coef = self.coef_.toarray() if is_sparse(self.coef_) else np.asarray(self.coef_)
         if coef.ndim not in (1, 2) or coef.shape[-1] != x.shape[1]:
             raise ValueError(f"coef_ of shape {coef.shape} does not fit X with {x.shape[1]} features.")
@@ -64,7 +69,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
                 column_or_1d(np.empty((1, spread.n_targets)), warn=True)
                 return spread, True
             return spread, spread.vector
-        x = check_features(self, X, reset=reset, sparse="csc" if is_sparse(X) and X.format == "csc" else "csr")
+        x = check_features(self, X, reset=reset, sparse=own_layout(X))
         require_target(self, y)
         y = as_floats(y, "y")
         if y.ndim != 1 and not self.__sklearn_tags__().target_tags.multi_output:

@@ -26,6 +26,7 @@ from fastla._solvers.least_squares import (
     by_penalty,
     drops_real_columns,
     solve_factor,
+    solve_penalised,
 )
 from fastla._solvers.moments import Factor, Moments, merge_factors
 from fastla._solvers.regression import Regression
@@ -86,8 +87,10 @@ class _Streaming(MultiOutputMixin, LinearRegressor):
         problem = summary, self.n_features_in_, bool(self.fit_intercept), alpha, which
         if self.positive:
             return solve_positive(*problem)
+        if alpha:
+            return solve_penalised(*problem, self._seen["floor"])
         fit = solve_factor(*problem, self._seen["epsilon"], self._seen["floor"])
-        if not alpha and drops_real_columns(fit, chunk, self._seen["epsilon"]):
+        if drops_real_columns(fit, chunk, self._seen["epsilon"]):
             self._seen["epsilon"] = 0.0  # the entries count as exact from now on
             return solve_factor(*problem, 0.0, self._seen["floor"])
         return fit
@@ -319,7 +322,7 @@ class Ridge(_Streaming):
 
     @property
     def effective_dof_(self) -> Any:
-        if self.solver_ != "cholesky" or not np.isnan(self._freedom).any() or self._seen is None:
+        if self.solver_ == "cg" or self.positive or not np.isnan(self._freedom).any() or self._seen is None:
             return self._freedom
         problem = self._recall(), self.n_features_in_, self._seen["intercept"]
         return by_penalty(lambda alpha, which: solve_factor(*problem, alpha, which, 0.0), self._alphas).freedom

@@ -24,7 +24,7 @@ from fastla._solvers.descent_sources import Columns, Products
 from fastla._solvers.elastic_net import Certificate, Descent, prefers_products, source_of
 from fastla._solvers.progress import progress
 from fastla._solvers.regression import Regression, as_coefficients, as_targets
-from fastla.linear_model._base import as_penalties
+from fastla.linear_model._base import as_penalties, own_layout
 
 DESCENT_CONSTRAINTS: dict[str, list[Any]] = {
     "precompute": ["boolean", StrOptions({"auto"}), "array-like"],
@@ -163,7 +163,7 @@ def enet_path(
     n_iters : list of int
         Only if `return_n_iter`.
     """
-    x = as_sparse(X, "X", "csc" if X.format == "csc" else "csr") if is_sparse(X) else as_matrix(X, "X")
+    x = as_sparse(X, "X", own_layout(X)) if is_sparse(X) else as_matrix(X, "X")
     n, p = x.shape
     data = Regression(x, as_targets(y, n, "y"), as_weights(sample_weight, n), False)
     if data.y.shape[1] > 1:
