@@ -14,19 +14,8 @@ from dask.delayed import Delayed
 
 from fastla._distributed.graph import compute, gather, persist, placed, task, tasks
 from fastla._distributed.ratings import Columns, Shuffled, joined
-from fastla._solvers.als import (
-    ITEMS,
-    USERS,
-    LocalSide,
-    Settings,
-    Side,
-    blank_rows,
-    implicit_gram,
-    positive_counts,
-    rotated,
-    row_weights,
-    sample_of,
-)
+from fastla._solvers.als import ITEMS, USERS, LocalSide, Settings, Side, blank_rows, implicit_gram, rotated, sample_of
+from fastla._solvers.entries import positive_counts, row_weights
 from fastla.kernels.als import IMPLICIT, Entries
 
 

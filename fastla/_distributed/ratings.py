@@ -10,7 +10,8 @@ import numpy as np
 from dask.delayed import Delayed
 
 from fastla._distributed.graph import compute, cores, gather, persist, placed, task, tasks, tree
-from fastla._solvers.als import ITEMS, ROW_COST, USERS, group
+from fastla._solvers.als import ITEMS, ROW_COST, USERS
+from fastla._solvers.entries import group
 
 _LARGEST_BLOCK = 1 << 25  # observations
 

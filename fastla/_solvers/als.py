@@ -5,6 +5,7 @@ product and the row solvers only have to leave the constant alone.
 """
 
 import abc
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -14,12 +15,12 @@ import numpy as np
 from fastla._runtime.blas import single_blas_thread
 from fastla._runtime.machine import LINE_BYTES, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
+from fastla._solvers.entries import positive_counts, row_weights
 from fastla._solvers.feature_map import FeatureMap
 from fastla._solvers.products import gram_matrix, multiply
 from fastla._solvers.svd import leading_signs
 from fastla.kernels import als as kernel
-from fastla.kernels.als import IMPLICIT, UNWEIGHTED, WEIGHTED, Entries, Terms
-from fastla.kernels.regroup import regroup
+from fastla.kernels.als import IMPLICIT, UNWEIGHTED, Entries, Terms
 
 USERS, ITEMS = 0, 1
 _STEPS, _MOST_STEPS = 2, 10  # conjugate gradients for each row in a sweep
@@ -42,6 +43,7 @@ class Settings(NamedTuple):
     exact: bool = False
     feature_regularization: float = 1.0
     start: float = 0.01  # least size of the first factors for ratings of size 1
+    spread: float = 1.0  # the standard deviation of such ratings; the rest of their size is their mean
 
     @property
     def columns(self) -> int:
@@ -56,34 +58,6 @@ class Factors(NamedTuple):
     feature_mean: np.ndarray
 
 
-def group(
-    keys: np.ndarray, count: int, labels: np.ndarray, values: np.ndarray, weights: np.ndarray | None, implicit: bool
-) -> Entries:
-    """Entries by key, in their given order within each of `count` keys. Keys and labels are int32."""
-    threads = min(threads_for(10 * len(keys)), 1 + len(keys) // (4 * count))
-    cuts, indptr = np.arange(threads + 1) * len(keys) // threads, np.empty(count + 1, np.int64)
-    indices = np.empty_like(labels)
-
-    def moved(source: np.ndarray) -> np.ndarray:
-        target, counts = np.empty_like(source), np.zeros((threads, count), np.int64)
-        launch(regroup, threads, keys, cuts, counts, indptr, labels, source, (indices, target))
-        return target
-
-    if weights is None:
-        return Entries(indptr, indices, moved(values), np.empty(0, values.dtype), IMPLICIT if implicit else UNWEIGHTED)
-    return Entries(indptr, indices, moved(values), moved(weights), WEIGHTED)
-
-
-def row_numbers(indptr: np.ndarray) -> np.ndarray:
-    """The row of each entry."""
-    return np.repeat(np.arange(len(indptr) - 1, dtype=np.int32), np.diff(indptr))
-
-
-def transposed(e: Entries, columns: int) -> Entries:
-    weights = e.weights if e.kind == WEIGHTED else None
-    return group(e.indices, columns, row_numbers(e.indptr), e.values, weights, e.kind == IMPLICIT)
-
-
 def paired_dots(x: np.ndarray, y: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """``x[rows[j]] . y[columns[j]]`` in float64, for valid int32 indices and contiguous rows."""
     out = np.empty(len(rows))
@@ -92,11 +66,12 @@ def paired_dots(x: np.ndarray, y: np.ndarray, rows: np.ndarray, columns: np.ndar
 
 
 def blank_rows(count: int, side: int, settings: Settings, dtype: Any) -> np.ndarray:
-    """Zero factors as the row solvers take them, starting on a cache line."""
+    """Zero factors as the row solvers take them. Several start on a cache line."""
     size = np.dtype(dtype).itemsize
     width = -(-settings.columns * size // VECTOR_BYTES) * VECTOR_BYTES // size
     space = np.zeros(count * width + LINE_BYTES // size, dtype)
-    rows = space[-space.ctypes.data % LINE_BYTES // size :][: count * width].reshape(count, width)
+    first = -space.ctypes.data % LINE_BYTES // size if count > 1 else 0
+    rows = space[first : first + count * width].reshape(count, width)
     if settings.bias_regularization is not None:
         rows[:, settings.n_factors + 1 - side] = 1
     return rows
@@ -130,10 +105,6 @@ def sample_of(e: Entries, before: int = 0, total: int | None = None) -> Entries:
     step = max(1, (total or len(e.values)) // _SAMPLE)
     some = slice(-before % step, None, step)
     return Entries(e.indptr[:0], e.indices[some], e.values[some], e.weights[some], e.kind)
-
-
-def row_weights(e: Entries) -> np.ndarray:
-    return 1.0 * np.bincount(row_numbers(e.indptr), e.weights if e.kind == WEIGHTED else None, len(e.indptr) - 1)
 
 
 def _steps(sample: Entries) -> int:
@@ -261,17 +232,8 @@ class LocalSide(Side):
     def __init__(self, side: int, entries: Entries, settings: Settings, features: Any = None, rows: Any = None) -> None:
         self.entries = entries
         super().__init__(side, settings, entries.indptr[1:] > entries.indptr[:-1], sample_of(entries), features)
-        k, count = settings.n_factors, len(self.active)
-        self.rows = blank_rows(count, side, settings, self.dtype) if rows is None else rows
+        self.rows = blank_rows(len(self.active), side, settings, self.dtype) if rows is None else rows
         self.spare: np.ndarray | None = None  # where `turn` writes
-        cost = entries.indptr + ROW_COST * np.arange(count + 1)
-        self.cuts = np.append(np.unique(np.searchsorted(cost, np.arange(0, cost[-1], _TASK_COST))), count)
-        penalty, per_weight, free, zeros = np.zeros((4, self.rows.shape[1]), self.dtype)
-        (per_weight if settings.scale_by_count else penalty)[:k], free[:k] = settings.regularization, 1
-        if settings.bias_regularization is not None:
-            penalty[k + side], free[k + side] = settings.bias_regularization, 1
-        no_prior = np.broadcast_to(zeros, self.rows.shape)
-        self.terms = Terms(penalty, per_weight, free, no_prior, k, _RIDGE[self.dtype.itemsize])
 
     def weights(self) -> np.ndarray:
         return row_weights(self.entries)
@@ -295,27 +257,45 @@ class LocalSide(Side):
         return self.solve_against(other.rows, g, steps)
 
     def solve_against(self, y: np.ndarray, g: np.ndarray, steps: int) -> np.ndarray:
-        """Improve every row by `steps` conjugate gradients, or with 0 solve it; return the objective and its penalty.
+        """See `solve_rows`."""
+        return solve_rows(self.side, self.settings, self.entries, self.rows, self.prior, y, g, steps).sum(axis=0)
 
-        `g` is as the row solver takes it.
-        """
-        n, width = self.settings.columns, y.shape[1]
-        if steps:
-            size = kernel.gradient_workspace_size(width)
-            return self._run(kernel.solve_by_gradients, y, g, steps, steps * (5 + width / 2), size, g.dtype)
-        bound = self.settings.n_factors * self.settings.nonnegative
-        return self._run(kernel.solve_exactly, y, g, bound, 30 + n * n / 4, kernel.exact_workspace_size(width), float)
 
-    def _run(self, solver: Any, y: Any, g: Any, option: int, cycles: float, size: int, dtype: Any) -> np.ndarray:
-        """Launch `solver`, which takes about `cycles` an entry, on a share of the tasks at a time."""
-        threads = threads_for(cycles * (len(self.entries.indices) + ROW_COST * len(self.rows)))
-        work, out = np.zeros((threads, size), dtype), np.empty((len(self.cuts) - 1, 2))
-        share = threads * math.ceil(_LAUNCH_CYCLES / (cycles * _TASK_COST))
-        terms = self.terms if self.prior is None else self.terms._replace(prior=self.prior)
-        for at in range(0, len(out), share):
-            problem = self.cuts[at:], self.entries, terms, self.rows, y, g
-            launch(solver, threads, *problem, option, out[at : at + share], work)
-        return out.sum(axis=0)
+@functools.lru_cache(64)
+def _terms(side: int, settings: Settings, width: int, dtype: np.dtype) -> Terms:
+    """With a prior of one row of zeros."""
+    k, (penalty, per_weight, free, zeros) = settings.n_factors, np.zeros((4, width), dtype)
+    (per_weight if settings.scale_by_count else penalty)[:k], free[:k] = settings.regularization, 1
+    if settings.bias_regularization is not None:
+        penalty[k + side], free[k + side] = settings.bias_regularization, 1
+    return Terms(penalty, per_weight, free, zeros[None], k, _RIDGE[dtype.itemsize])
+
+
+def solve_rows(
+    side: int, settings: Settings, e: Entries, x: np.ndarray, prior: Any, y: np.ndarray, g: np.ndarray, steps: int
+) -> np.ndarray:
+    """Improve each row of `x` by `steps` conjugate gradients, or with 0 solve it; `g` is as that solver takes it.
+
+    Returns the objective and its penalty, for each task.
+    """
+    (count, width), n = x.shape, settings.columns
+    if steps:
+        solver, option, cycles = kernel.solve_by_gradients, steps, steps * (5 + width / 2)
+        size, dtype = kernel.gradient_workspace_size(width), g.dtype
+    else:
+        solver, option, cycles = kernel.solve_exactly, settings.n_factors * settings.nonnegative, 30 + n * n / 4
+        size, dtype = kernel.exact_workspace_size(width), np.dtype(float)
+    total, cuts = len(e.indices) + ROW_COST * count, np.array([0, count])
+    if total > _TASK_COST:
+        cost = e.indptr + ROW_COST * np.arange(count + 1)
+        cuts = np.append(np.unique(cost.searchsorted(np.arange(0, total, _TASK_COST))), count)
+    terms, threads = _terms(side, settings, width, x.dtype), min(threads_for(cycles * total), len(cuts) - 1)
+    terms = terms._replace(prior=np.broadcast_to(terms.prior, x.shape) if prior is None else prior)
+    work, out = np.zeros((threads, size), dtype), np.empty((len(cuts) - 1, 2))
+    share = threads * math.ceil(_LAUNCH_CYCLES / (cycles * _TASK_COST))
+    for at in range(0, len(out), share):
+        launch(solver, threads, cuts[at:], e, terms, x, y, g, option, out[at : at + share], work)
+    return out
 
 
 class Arranged(NamedTuple):
@@ -338,11 +318,6 @@ class Arranged(NamedTuple):
 
     def sides(self, settings: Settings, features: Sequence[Any]) -> list[Side]:
         return [LocalSide(side, self[side], settings, features[side]) for side in (USERS, ITEMS)]
-
-
-def positive_counts(e: Entries) -> np.ndarray:
-    others = e.indptr.searchsorted(np.flatnonzero(e.values <= 0), "right") - 1
-    return np.diff(e.indptr) - np.bincount(others, minlength=len(e.indptr) - 1)
 
 
 def alternate(
@@ -377,15 +352,18 @@ def fold_in(
     side: int, entries: Entries, settings: Settings, other: np.ndarray, dense: np.ndarray | None, prior: np.ndarray
 ) -> np.ndarray:
     """Solve new rows exactly, without padding. The columns of `entries` are the rows of the unpadded `other`."""
-    new, n = LocalSide(side, entries, settings), settings.columns
-    y = blank_rows(len(other), 1 - side, settings, other.dtype)
-    y[:, :n], new.rows[:] = other, prior
+    rows, n, k, count = prior.copy(), settings.columns, settings.n_factors, len(entries.indices)
+    if count < len(other):  # only what is needed is copied
+        other = other.take(entries.indices, axis=0)
+        entries = Entries(entries.indptr, np.arange(count, dtype=np.int32), *entries[2:])
+    y = other
+    if n < rows.shape[1] or not other.flags.c_contiguous:
+        y = np.zeros((len(other), rows.shape[1]), other.dtype)
+        y[:, :n] = other
     if settings.nonnegative:
-        np.maximum(prior[:, : settings.n_factors], 0, out=new.rows[:, : settings.n_factors])
-    new.prior = prior
-    with np.errstate(all="ignore"):
-        new.solve_against(y, np.zeros((n, n)) if dense is None else dense, 0)
-    return np.ascontiguousarray(new.rows[:, :n])
+        np.maximum(rows[:, :k], 0, out=rows[:, :k])
+    solve_rows(side, settings, entries, rows, prior, y, np.zeros((n, n)) if dense is None else dense, 0)
+    return np.ascontiguousarray(rows[:, :n])
 
 
 def first_factors(count: int, settings: Settings, kind: int, seed: int) -> np.ndarray:
@@ -396,4 +374,7 @@ def first_factors(count: int, settings: Settings, kind: int, seed: int) -> np.nd
     if settings.nonnegative:
         return draws / math.sqrt(k)
     # From a small start the strong directions grow first, but only a penalty evens out the sizes of the two sides.
-    return (draws - 0.5) * (max(settings.start, 1 / (1 + 10 * settings.regularization)) / math.sqrt(k))
+    size = max(settings.start, 1 / (1 + 10 * settings.regularization / settings.spread))
+    factors = (draws - 0.5) * (size * math.sqrt(settings.spread / k))
+    factors[:, 0] += (1 - settings.spread**2) ** 0.25  # or random factors would have to add up to the mean
+    return factors

@@ -1,5 +1,6 @@
 """Queries on a table of word vectors."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -193,7 +194,9 @@ class WordVectors:
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
     """In float64, scaled to length 1 along the last axis; zeros stay so."""
-    vectors = vectors.astype(np.float64)
+    narrow, vectors = vectors.itemsize == 4, vectors.astype(np.float64)
+    if narrow and vectors.ndim == 1:  # its squares are within range
+        return vectors / (math.sqrt(vectors.dot(vectors)) or 1)
     lengths = np.hypot.reduce(vectors, axis=-1, keepdims=True, initial=0)
     return vectors / np.where(lengths > 0, lengths, 1)
 

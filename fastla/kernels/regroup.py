@@ -1,4 +1,4 @@
-"""A stable counting sort of a sparse matrix's entries by column, which transposes it."""
+"""Moving the entries of a sparse matrix: a stable counting sort, which transposes it, and a merge of two."""
 
 from fastla._runtime.jit import njit
 from fastla._runtime.team import parallel
@@ -42,3 +42,25 @@ def regroup(team: Ptr, keys: Ptr, cuts: Ptr, counts: Mat, indptr: Ptr, labels: P
             counts[task, key], at = at, at + counts[task, key]
     indptr[counts.cols] = at
     _scatter(team, counts.rows, keys, cuts, counts, labels, values, out)
+
+
+@njit
+def splice(team: Ptr, count: int, sources: Ptr, places: Ptr, old: tuple, added: tuple, out: tuple) -> None:
+    """Merge two patterns, each a pair of CSR pointers and sorted indices, into `out`, which needs one index to spare.
+
+    Row i of `count` is row i of `added` with row ``sources[i]`` of `old`, whose column j becomes ``places[j]``. A
+    source or a place of -1 is left out.
+    """
+    at = 0
+    for row in range(count):
+        out[0][row], source, j, last = at, sources[row], added[0][row], added[0][row + 1]
+        if source >= 0:
+            for i in range(old[0][source], old[0][source + 1]):
+                column = places[old[1][i]]
+                while j < last and added[1][j] < column:
+                    out[1][at], at, j = added[1][j], at + 1, j + 1
+                out[1][at] = column
+                at += column >= 0
+        for i in range(j, last):
+            out[1][at], at = added[1][i], at + 1
+    out[0][count] = at

@@ -9,21 +9,25 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, Options, StrOptions
 
+from fastla._checks import require_memory
 from fastla._estimator import is_dask
 from fastla._runtime.blas import single_blas_thread
-from fastla._solvers.als import ITEMS, USERS, Factors, Settings, alternate, blank_rows, exact_gram, fold_in, row_numbers
+from fastla._solvers.als import ITEMS, USERS, Factors, Settings, alternate, blank_rows, exact_gram, fold_in
+from fastla._solvers.entries import group, positive_counts, row_numbers, spliced
 from fastla._solvers.progress import progress
-from fastla._solvers.top_k import exclusions
+from fastla._solvers.top_k import Exclusions
+from fastla.kernels.als import Entries
 from fastla.recommend import _files
 from fastla.recommend._data import (
     SIDES,
     Features,
     Interactions,
     align,
-    arrange,
+    by_rows,
     has_ids,
     read_features,
     read_interactions,
+    read_values,
     with_ids,
     with_values,
 )
@@ -31,6 +35,7 @@ from fastla.recommend._ids import as_ids, find, is_range, union
 from fastla.recommend._serving import Ranking, Served
 
 _EXACT_FACTORS = 6  # up to this rank an exact solve is about as quick as a few gradients
+_SOMEONE = np.zeros(1, np.int64)  # the id of a user who is not added
 
 
 class Recommender(Served):
@@ -81,23 +86,26 @@ class Recommender(Served):
             raise ValueError("X has no observed entries.")
         columns = list(getattr(X, "columns", [])) if y is not None else []
         columns = columns if all(isinstance(column, str) for column in columns) else []
-        by_rows = [y is None and not has_ids(X, side) for side in (USERS, ITEMS)]
+        in_order = [y is None and not has_ids(X, side) for side in (USERS, ITEMS)]
         found = [
             None if table is None else read_features(table, ids, column, f"{side}_features", by_row)
             for table, ids, column, side, by_row in zip(
-                given, data.ids, columns or [None] * 2, SIDES, by_rows, strict=True
+                given, data.ids, columns or [None] * 2, SIDES, in_order, strict=True
             )
         ]
         data = data.among((with_ids(data.ids[USERS], found[USERS]), with_ids(data.ids[ITEMS], found[ITEMS])))
+        exact = self.solver == "cholesky" or (self.solver == "auto" and self.n_factors <= _EXACT_FACTORS)
+        (m, n), k = map(len, data.ids), int(self.n_factors)
+        copies = 2 if exact else 3  # the solver's, the model's, and one to rotate into
+        require_memory(copies * (m + n) * k * dtype.itemsize // 8, f"Fitting {k} factors to {m} users and {n} items")
         features = [None if f is None else align(f, ids) for f, ids in zip(found, data.ids, strict=True)]
         self.user_ids_, self.item_ids_ = data.ids
         self._model = {"mean": 0.0, "id_columns": columns, "feature_names": [f and f.names for f in found]}
         self._popularity = np.empty(0, dtype)
-        self._tables = self._popularity, self._popularity
+        self._tables = np.empty((m + 1, 0)), np.empty((n + 1, 0))
         held = None if validation is None else self._read_validation(validation)
         seed = int(check_random_state(self.random_state).randint(np.iinfo(np.int32).max))
-        exact = self.solver == "cholesky" or (self.solver == "auto" and self.n_factors <= _EXACT_FACTORS)
-        settings = Settings(int(self.n_factors), 0.0, exact=exact, feature_regularization=self.feature_regularization)
+        settings = Settings(k, 0.0, exact=exact, feature_regularization=self.feature_regularization)
 
         def trial(part: Interactions, settings: Settings, unit: float, sweeps: int, watch: Any = None) -> None:
             entries = part.arranged(self._converter(unit, dtype), self._implicit)
@@ -117,8 +125,7 @@ class Recommender(Served):
 
     def _read_validation(self, validation: Any) -> Interactions:
         X, y = validation if isinstance(validation, tuple) and len(validation) == 2 else (validation, None)
-        X, y = with_values(X, y)
-        held = read_interactions(self._ordered(X), y, None, self._implicit, "validation")
+        held = read_interactions(*self._observed(X, y), None, self._implicit, "validation")
         if not len(held.values):
             raise ValueError("validation has no observed entries.")
         return held
@@ -217,16 +224,15 @@ class Recommender(Served):
         ids = as_ids(items, "items")
         if y is None and len(ids) and not self._implicit:
             raise ValueError("Pass the user's ratings of the items as y.")
-        pairs = np.column_stack([np.zeros(len(ids), object), ids.astype(object)])
-        data = read_interactions(pairs, 1 if y is None else y, None, self._implicit)
-        data = data.among((np.zeros(1, np.int64), self._ids[ITEMS]))
-        data = data.take(data.codes[ITEMS] >= 0)
+        values, places = read_values(1 if y is None else y, len(ids)), find(self._ids[ITEMS], ids, "The item ids")
+        kept = (places >= 0) & (values != 0) if self._implicit else places >= 0
         if features is not None:
             row = features if len(np.shape(features)) == 2 else np.reshape(features, (1, -1))
-            features = read_features(([0], row), data.ids[USERS], None, "features")
-        row = self._solve(USERS, data, features)
-        seen = exclusions(*data.codes, 1)
-        return self._labelled(*self._rank(row, n, seen, candidates, exclude), True)
+            features = read_features(([0], row), _SOMEONE, None, "features")
+        entries = self._entries(None, 1, places[kept], values[kept], None)
+        seen = Exclusions(entries.indptr[:1], entries.indptr[1:], entries.indices)
+        row = self._solve(USERS, _SOMEONE, entries, features)
+        return self._labelled(*self._rank(row, self._length(n, True), seen, candidates, exclude), True)
 
     def _read_newcomers(
         self, side: int, X: Any, y: Any, weights: Any, table: Any
@@ -237,7 +243,7 @@ class Recommender(Served):
             raise ValueError(f"Pass X, {name} or both.")
         data = Interactions((none, none), (none, none), np.empty(0))
         if X is not None:
-            data = read_interactions(self._ordered(X), y, weights, self._implicit)
+            data = read_interactions(X, y, weights, self._implicit)
         column, matrix = (self._model["id_columns"] or [None] * 2)[side], X is not None and y is None
         ids, first = list(data.ids), len(known[side]) if y is None and not has_ids(X, side) else 0
         by_row = matrix and first > 0
@@ -257,10 +263,15 @@ class Recommender(Served):
             features = features._replace(ids=features.ids[wanted], matrix=features.matrix[wanted])
         ids[side], ids[1 - side] = with_ids(ids[side], features), known[1 - side]
         data = data.among((ids[0], ids[1]))
-        return data.take(data.codes[1 - side] >= 0), features
+        kept = data.codes[1 - side] >= 0
+        return data if kept.all() else data.take(kept), features
 
-    def _solve(self, side: int, data: Interactions, features: Features | None) -> np.ndarray:
-        """The table rows for ``data.ids[side]``."""
+    def _entries(self, rows: Any, count: int, columns: np.ndarray, values: np.ndarray, weights: Any) -> Entries:
+        converted = self._converter(1, self._tables[USERS].dtype)(values)
+        return by_rows(rows, count, columns, converted, weights, self._implicit)
+
+    def _solve(self, side: int, ids: np.ndarray, entries: Entries, features: Features | None) -> np.ndarray:
+        """The table rows for `ids`, which have a row of `entries` each."""
         settings, coef, other = Settings(**self._model["settings"]), self._maps[side], self._tables[1 - side][:-1]
         fitted = coef[-1:]
         if features is not None:
@@ -271,49 +282,41 @@ class Recommender(Served):
             if names and features.names and names != features.names:
                 raise ValueError(f"The {SIDES[side]} features must be the columns {names}, in that order.")
             with single_blas_thread():
-                fitted = align(features, data.ids[side], mean) @ coef[:-1] + (coef[-1] - mean @ coef[:-1])
-        prior = _prior(side, settings, fitted, len(data.ids[side]), other.dtype)
-        # Only the rows of the other side that occur are copied.
-        used, places = np.unique(data.codes[1 - side], return_inverse=True)
-        step = 1 if side == USERS else -1
-        ids, codes = (data.ids[side], np.append(used, -1))[::step], (data.codes[side], places.astype(np.int32))[::step]
-        entries = arrange(
-            Interactions((ids[0], ids[1]), (codes[0], codes[1]), data.values, data.weights),
-            self._converter(1, other.dtype)(data.values),
-            self._implicit,
-        )
+                fitted = align(features, ids, mean) @ coef[:-1] + (coef[-1] - mean @ coef[:-1])
+        prior = _prior(side, settings, fitted, len(ids), other.dtype)
         if self._implicit and 1 - side not in self._grams:
             self._grams = self._grams | {1 - side: exact_gram(other)}
-        rows = fold_in(side, entries[side], settings, other[used], self._grams.get(1 - side), prior)
-        if self._implicit and features is None:
-            rows[np.diff(entries[side].indptr) == 0] = 0
-        if not np.isfinite(rows).all():
+        rows = fold_in(side, entries, settings, other, self._grams.get(1 - side), prior)
+        if self._implicit and features is None and len(fitted):
+            rows[np.diff(entries.indptr) == 0] = 0
+        if np.count_nonzero(np.isfinite(rows)) < rows.size:
             raise ValueError(f"The values or weights are too large for {other.dtype}.")
         return rows
 
     def _fold_in(self, side: int, X: Any, y: Any, sample_weight: Any, table: Any) -> Self:
-        data, features = self._read_newcomers(side, *with_values(X, y), sample_weight, table)
+        data, features = self._read_newcomers(side, *self._observed(X, y), sample_weight, table)
         if not len(data.ids[side]):
             return self
         name, ids, tables = f"The {SIDES[side]} ids", list(self._ids), list(self._tables)
         ids[side] = union(ids[side], data.ids[side], name)
         old, new = find(ids[side], self._ids[side], name), find(ids[side], data.ids[side], name)
-        tables[side] = np.empty((len(ids[side]) + 1, tables[side].shape[1]), tables[side].dtype)
-        tables[side][np.append(old, -1)], tables[side][new] = self._tables[side], self._solve(side, data, features)
-        before, added = [row_numbers(self._seen[0]), self._seen[1]], list(data.codes)
-        before[side], added[side] = old[before[side]], new[added[side]]
-        kept = np.bincount(new, minlength=len(ids[side]))[before[side]] == 0
-        rows, columns = (np.concatenate([a[kept], b]) for a, b in zip(before, added, strict=True))
-        seen = exclusions(rows, columns, len(ids[USERS]))
+        entries = self._entries(data.codes[side], len(new), data.codes[1 - side], data.values, data.weights)
+        sources = np.full(len(ids[side]) + 1, -1, np.int32)  # the earlier place of each row that is kept
+        sources[old] = np.arange(len(old))
+        sources[new] = -1
+        tables[side] = tables[side].take(sources, axis=0)
+        tables[side][new] = self._solve(side, data.ids[side], entries, features)
         if side == ITEMS and self._implicit:
-            popularity = np.zeros(len(tables[side]), tables[side].dtype)
-            popularity[old] = self._popularity[:-1]
-            fans = np.unique(np.column_stack(data.codes)[data.values > 0], axis=0)[:, ITEMS]
-            popularity[new] = np.bincount(fans, minlength=len(new)) / len(ids[USERS])
-            self._popularity = popularity
+            self._popularity = self._popularity[sources]
+            self._popularity[new] = positive_counts(entries) / len(ids[USERS])
+        own, others = new[row_numbers(entries.indptr)], np.arange(len(ids[1 - side]), dtype=np.int32)
+        users, items = (own, entries.indices) if side == USERS else (entries.indices, own)
+        added = group(users, len(ids[USERS]), items, entries.values, None, False)
+        rows, columns = (sources[:-1], others) if side == USERS else (others, np.where(sources[old] < 0, -1, old))
+        self._seen = spliced(self._seen, rows, columns, (added.indptr, added.indices))
         self.user_ids_, self.item_ids_ = ids
         self._grams = {key: gram for key, gram in self._grams.items() if key != side}
-        self._tables, self._seen = (tables[0], tables[1]), (np.append(0, seen.stops), seen.indices)
+        self._tables = tables[0], tables[1]
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -1,6 +1,6 @@
 """Reading interactions and side features in the forms that users have them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +8,9 @@ from scipy import sparse
 
 from fastla._checks import as_floats, as_matrix, as_sparse, as_weights, is_sparse, require_finite
 from fastla._estimator import is_dask
-from fastla._solvers.als import Arranged, group, row_numbers, transposed
-from fastla.kernels.als import Entries
+from fastla._solvers.als import Arranged
+from fastla._solvers.entries import group, row_numbers, transposed
+from fastla.kernels.als import IMPLICIT, UNWEIGHTED, WEIGHTED, Entries
 from fastla.recommend._ids import as_ids, encode, find, is_text, union
 
 SIDES = ("user", "item")
@@ -80,10 +81,11 @@ def read_pairs(X: Any, name: str = "X") -> tuple[np.ndarray, np.ndarray]:
     return as_ids(table[:, 0], f"The user ids in {name}"), as_ids(table[:, 1], f"The item ids in {name}")
 
 
-def with_values(X: Any, y: Any) -> tuple[Any, Any]:
-    """X and y, where a Dask data frame of user, item and value stands for both."""
-    if y is None and is_dask(X) and len(getattr(X, "columns", [])) == 3:
-        return X[list(X.columns[:2])], X[X.columns[2]]
+def with_values(X: Any, y: Any, names: Sequence[str] = ()) -> tuple[Any, Any]:
+    """X and y, where a Dask data frame of user, item and value stands for both. `names` are the ids' in a fit."""
+    if y is None and is_dask(X) and len(columns := list(getattr(X, "columns", []))) == 3:
+        ids = list(names) if names and set(names) <= set(columns) else columns[:2]
+        return X[ids], X[next((column for column in columns if column not in ids), columns[2])]
     return X, y
 
 
@@ -97,15 +99,22 @@ def read_interactions(X: Any, y: Any, sample_weight: Any, implicit: bool, name: 
         data = _from_matrix(X, sample_weight, implicit, name)
     else:
         (users, rows), (items, columns) = map(encode, read_pairs(X, name))
-        values = as_floats(y, "y")
-        if values.shape not in ((), rows.shape, (len(rows), 1)):
-            raise ValueError(f"y must have one value for each of the {len(rows)} pairs; got shape {values.shape}.")
-        require_finite(values, "y")
-        values = np.ascontiguousarray(np.broadcast_to(values.ravel(), rows.shape))
-        data = Interactions((users, items), (rows, columns), values, as_weights(sample_weight, len(rows)))
+        data = Interactions(
+            (users, items), (rows, columns), read_values(y, len(rows)), as_weights(sample_weight, len(rows))
+        )
     if data.weights is not None and not data.weights.all():
         data = data.take(data.weights > 0)
     return data.take(data.values != 0) if implicit and not data.values.all() else data
+
+
+def read_values(y: Any, count: int) -> np.ndarray:
+    """A contiguous value for each of `count` pairs."""
+    values = as_floats(y, "y")
+    if values.shape not in ((), (count,), (count, 1)):
+        raise ValueError(f"y must have one value for each of the {count} pairs; got shape {values.shape}.")
+    if np.count_nonzero(np.isfinite(values)) < values.size:
+        require_finite(values, "y")
+    return values.ravel() if values.ndim else np.full(count, values)
 
 
 def has_ids(X: Any, side: int) -> bool:
@@ -191,6 +200,23 @@ def arrange(data: Interactions, values: np.ndarray, implicit: bool) -> tuple[Ent
             by_user = by_user._replace(indptr=indptr, indices=indices, values=matrix.data)
         by_item = transposed(by_user, n)
     return by_user, by_item
+
+
+def by_rows(rows: Any, count: int, columns: np.ndarray, values: np.ndarray, weights: Any, implicit: bool) -> Entries:
+    """One side of `arrange`, in a time that does not grow with the other. A single row needs no `rows`."""
+    keys = columns if count == 1 else rows.astype(np.int64) << 31 | columns
+    order = keys.argsort(kind="stable")
+    keys, values = keys[order], values[order]
+    if implicit and np.count_nonzero(repeated := keys[1:] == keys[:-1]):
+        starts = np.flatnonzero(np.append(True, ~repeated))
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = np.add.reduceat(values, starts)
+        kept = starts[values != 0]
+        keys, order, values = keys[kept], order[kept], values[values != 0]
+    indptr = np.array([0, len(keys)]) if count == 1 else keys.searchsorted(np.arange(count + 1) << 31)
+    if weights is None:
+        return Entries(indptr, columns[order], values, values[:0], IMPLICIT if implicit else UNWEIGHTED)
+    return Entries(indptr, columns[order], values, weights[order].astype(values.dtype), WEIGHTED)
 
 
 def read_features(

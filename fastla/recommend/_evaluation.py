@@ -8,8 +8,9 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing, check_random_state
 
 from fastla._checks import as_count, as_number, as_sparse, is_sparse
+from fastla._estimator import is_dask
 from fastla.pairwise._top_k import flatten_lists
-from fastla.recommend._data import Interactions, has_ids, read_interactions, with_values
+from fastla.recommend._data import Interactions, has_ids, read_interactions
 from fastla.recommend._ids import as_ids, encode, find, is_text
 from fastla.recommend._serving import Served
 
@@ -36,9 +37,12 @@ def holdout_split(X: Any, y: Any = None, *, test_size: float = 0.2, random_state
     whole = isinstance(test_size, numbers.Integral)
     if not isinstance(test_size, numbers.Real) or not (test_size >= 1 if whole else 0 < test_size < 1):
         raise ValueError(f"test_size must be a share between 0 and 1, or a count of at least 1; got {test_size!r}.")
+    if is_dask(X) or is_dask(y):
+        raise ValueError("X and y must be in memory; compute() them, or split a Dask data frame by its random_split.")
     data, rng = read_interactions(X, y, None, False), check_random_state(random_state)
     shape = len(data.ids[0]), len(data.ids[1])
-    pairs, pair_of = np.unique(data.codes[0].astype(np.int64) * shape[1] + data.codes[1], return_inverse=True)
+    pairs = data.codes[0].astype(np.int64) * shape[1] + data.codes[1]
+    pairs, pair_of = (pairs, slice(None)) if y is None else np.unique(pairs, return_inverse=True)
     users, groups = pairs // shape[1], shape[0]
     if y is None and not is_sparse(X) and len(pairs) == shape[0] * shape[1] and not data.values.all():
         users, groups = users + shape[0] * (data.values == 0), 2 * shape[0]  # a user's zeros are a group of their own
@@ -62,13 +66,16 @@ def holdout_split(X: Any, y: Any = None, *, test_size: float = 0.2, random_state
 
 def _metrics(owners: np.ndarray, relevant: np.ndarray, listed: np.ndarray, k: int) -> dict[str, float]:
     """From pairs of a user and a relevant item, and each user's list with -1 for no item. Items are below 2^31."""
-    keys = np.unique(owners.astype(np.int64) << 31 | relevant)
-    counts = np.bincount(keys >> 31, minlength=len(listed))
+    keys = np.sort(owners.astype(np.int64) << 31 | relevant)
     if not len(keys):
         raise ValueError("No user has a relevant item.")
+    counts = np.bincount(keys[np.append(True, keys[1:] != keys[:-1])] >> 31, minlength=len(listed))
     wanted = (np.arange(len(listed))[:, None] << 31 | listed).ravel()  # -1 stays -1
+    places = keys[:-1].searchsorted(wanted)
+    matches, first = np.flatnonzero(keys[places] == wanted), np.full(len(keys), len(wanted))
+    np.minimum.at(first, places[matches], matches)  # an item that is listed twice counts once
     hits: np.ndarray = np.zeros(listed.shape, bool)
-    hits.flat[np.intersect1d(wanted, keys, return_indices=True)[1]] = True  # an item that is listed twice counts once
+    hits.flat[first[first < len(wanted)]] = True
     hits, counts = hits[counts > 0], counts[counts > 0]
     possible = np.minimum(counts, k)
     ranks = np.arange(1, max(hits.shape[1], possible.max()) + 1)
@@ -116,8 +123,7 @@ def ranking_metrics(
     if not isinstance(model, Served):
         raise ValueError(f"model must be an ALS or ImplicitALS; got {type(model).__name__}.")
     threshold = None if threshold is None else as_number(threshold, "threshold")
-    X, y = with_values(X, y)
-    return rank_held_out(model, read_interactions(model._ordered(X), y, None, False), as_count(k, "k"), threshold)
+    return rank_held_out(model, read_interactions(*model._observed(X, y), None, False), as_count(k, "k"), threshold)
 
 
 def _of_lists(relevant: Any, recommended: Any, k: int) -> dict[str, float]:
@@ -131,8 +137,12 @@ def _of_lists(relevant: Any, recommended: Any, k: int) -> dict[str, float]:
         owners, items = flatten_lists(relevant, count, "relevant")
     if users is None or owners is None:
         raise ValueError("relevant and recommended must each have a list of items for every user.")
-    ranks, listed = np.arange(len(users)) - users.searchsorted(users), np.array(listed, object)
-    kept = (ranks < k) & np.not_equal(listed, np.array(None))
+    lengths = np.bincount(users, minlength=count)
+    ranks = np.arange(len(users)) - (lengths.cumsum() - lengths)[users]
+    kept = ranks < k
+    if not isinstance(listed, np.ndarray) or listed.dtype.kind not in "iufU":
+        listed = np.array(listed, object)
+        kept &= np.not_equal(listed, np.array(None))
     listed, (known, codes) = as_ids(listed[kept], "recommended"), encode(as_ids(items, "relevant"))
     if len(listed) and len(known) and is_text(listed) != is_text(known):
         raise ValueError("The ids in relevant and recommended must both be integers or both be strings.")

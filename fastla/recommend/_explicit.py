@@ -14,12 +14,13 @@ from sklearn.utils._param_validation import Interval
 from fastla._estimator import fit_method
 from fastla._solvers.als import ITEMS, USERS, Settings
 from fastla.recommend._base import Recommender
-from fastla.recommend._data import Interactions, read_interactions, with_values
+from fastla.recommend._data import Interactions, read_interactions
 
 _HELD_SHARE, _HELD_MOST, _HELD_LEAST = 0.1, 200_000, 10  # of the ratings, to choose the regularization on
 _TRIAL_SWEEPS = 5
 _TRIAL_STEPS = 12  # most doublings or halvings
 _GAIN = 1e-3  # least relative fall in the error that justifies another
+_FAR_SPREAD, _LEAST_SPREAD = 0.05, 1e-6  # of the ratings' size
 _CHUNK = 1 << 16
 _SCRAMBLE = np.uint32(2654435761)  # odd, and near 2^32 over the golden ratio
 
@@ -145,8 +146,7 @@ class ALS(RegressorMixin, Recommender):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return R squared on ratings that are given as in `fit`."""
-        X, y = with_values(X, y)
-        data = read_interactions(self._ordered(X), y, sample_weight, False).among(self._ids)
+        data = read_interactions(*self._observed(X, y), sample_weight, False).among(self._ids)
         return float(r2_score(data.values, self._scores(*data.codes), sample_weight=data.weights))
 
     def _bias(self, side: int) -> np.ndarray:
@@ -177,12 +177,12 @@ class ALS(RegressorMixin, Recommender):
         return _root_mean_square([_squares(self._scores(*held.among(self._ids).codes) - held.values, 0, held.weights)])
 
     def _plan(self, data: Interactions, settings: Settings, trial: Any, held: Any) -> tuple[Settings, float]:
-        if self.use_bias:
-            totals, weights, lows, highs = np.transpose(data.each(_totals))
-            self._model["mean"] = float(np.clip(totals.sum() / weights.sum(), lows.min(), highs.max()))
+        totals, weights, lows, highs = np.transpose(data.each(_totals))
+        mean = float(np.clip(totals.sum() / weights.sum(), lows.min(), highs.max()))
+        deviation = _root_mean_square(data.each(lambda block: _squares(block.values, mean, block.weights)))
+        self._model["mean"] = mean if self.use_bias else 0.0
         # The solvers see ratings of size 1, whatever their scale.
-        centre = self._model["mean"]
-        unit = _root_mean_square(data.each(lambda block: _squares(block.values, centre, block.weights))) or 1.0
+        unit = math.hypot(deviation, mean - self._model["mean"]) or 1.0
         if not 1e3 * float(np.finfo(self.dtype).tiny) < unit < 1e-3 * float(np.finfo(self.dtype).max):
             raise ValueError(f"Ratings that vary by {unit:.3g} are beyond {np.dtype(self.dtype)}; rescale them.")
         settings = settings._replace(
@@ -190,6 +190,7 @@ class ALS(RegressorMixin, Recommender):
             scale_by_count=bool(self.scale_by_count),
             nonnegative=bool(self.nonnegative),
             exact=settings.exact or bool(self.nonnegative),
+            spread=1.0 if self.use_bias else min(1.0, max(deviation / unit, _LEAST_SPREAD)),
         )
         chosen = (
             self._choose(data, settings, unit, trial, held) if self.regularization == "auto" else self.regularization
@@ -205,22 +206,19 @@ class ALS(RegressorMixin, Recommender):
             weight = np.minimum(every, np.quantile(every, 0.99, method="lower")).mean()
         depths = [count / np.count_nonzero(np.any(present, axis=0)) for present in tallies]
         # The penalty lowers singular values by its size, and those of noise reach about twice this.
-        start = 0.5 * unit * sum(map(math.sqrt, depths))
+        start = 0.5 * unit * settings.spread * sum(map(math.sqrt, depths))
         start *= 1 / math.sqrt(math.prod(depths)) if self.scale_by_count else weight
         if held is None:
             data, held = data.split(partial(_drawn_pairs, share=min(_HELD_SHARE, _HELD_MOST / count)))
             if not _HELD_LEAST <= held.size <= count / 2:
                 return start
 
+        # In so few sweeps, factors that start small would not be fully grown, and gradients would fit only a far mean.
+        quick = settings._replace(start=1.0, exact=settings.exact or settings.spread < _FAR_SPREAD)
+
         @cache
         def error(step: int) -> float:
-            # Factors that start small would not be fully grown in so few sweeps.
-            trial(
-                data,
-                settings._replace(regularization=start * 2.0**step, start=1.0),
-                unit,
-                min(self.max_iter, _TRIAL_SWEEPS),
-            )
+            trial(data, quick._replace(regularization=start * 2.0**step), unit, min(self.max_iter, _TRIAL_SWEEPS))
             return self._validate(held)
 
         at, way = 0, 1 if error(1) < error(0) else -1

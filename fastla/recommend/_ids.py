@@ -15,7 +15,7 @@ def as_ids(value: Any, name: str) -> np.ndarray:
         raise ValueError(f"{name} must be a flat list of ids; got shape {ids.shape}.")
     if ids.dtype.kind in "OT" and len(ids):
         ids = ids.astype(object, copy=False)
-        kinds = set(map(type, ids))
+        kinds = set(map(type, ids.tolist()))
         if all(issubclass(kind, str) for kind in kinds):
             return ids
         if bool in kinds or not all(issubclass(kind, numbers.Real) for kind in kinds):

@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from fastla._checks import as_count
+from fastla._checks import as_count, require_memory
 from fastla._estimator import LazyOnDask
 from fastla._solvers.als import ITEMS, USERS, paired_dots
 from fastla._solvers.top_k import COSINE, DOT, Exclusions, exclusions, search
 from fastla.pairwise._top_k import flatten_lists
-from fastla.recommend._data import read_pairs
+from fastla.recommend._data import SIDES, read_pairs, with_values
 from fastla.recommend._ids import as_ids, decode, find
 
 Ranking = tuple[np.ndarray, np.ndarray]
@@ -35,6 +35,9 @@ class Served(LazyOnDask, BaseEstimator):
     def _require_fitted(self) -> None:
         if "_tables" not in vars(self):
             raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' before using it.")
+        for name, ids, table in zip(SIDES, (self.user_ids_, self.item_ids_), self._tables, strict=True):
+            if getattr(ids, "shape", None) != (len(table) - 1,):
+                raise ValueError(f"{name}_ids_ must be an array with an id for each of the {len(table) - 1} factors.")
 
     @property
     def _ids(self) -> tuple[np.ndarray, np.ndarray]:
@@ -61,11 +64,25 @@ class Served(LazyOnDask, BaseEstimator):
         self._require_fitted()
         return self._model["settings"]["regularization"]
 
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of the user and item columns, after a fit to pairs in a data frame that has such names."""
+        self._require_fitted()
+        if not self._model["id_columns"]:
+            raise AttributeError("feature_names_in_ is there only after a fit to pairs in named columns.")
+        return np.array(self._model["id_columns"], object)
+
     def _ordered(self, X: Any) -> Any:
         """A data frame with the two columns of the fit, in their order."""
         self._require_fitted()
         names, given = self._model["id_columns"], list(getattr(X, "columns", []))
         return X[names] if names and given != names and all(name in given for name in names) else X
+
+    def _observed(self, X: Any, y: Any) -> tuple[Any, Any]:
+        """X and y as `read_interactions` takes them, by the column names of the fit."""
+        self._require_fitted()
+        X, y = with_values(X, y, self._model["id_columns"])
+        return self._ordered(X), y
 
     def _example_row(self, X: Any) -> np.ndarray:
         """For a lazy `predict`: a pair of known ids."""
@@ -122,7 +139,9 @@ class Served(LazyOnDask, BaseEstimator):
             For a single id they are flat, and as long as the list really is.
         """
         single, rows = self._lookup(USERS, users, "users")
-        return self._labelled(*self._recommend(rows, n, exclude_seen, candidates, exclude), single)
+        return self._labelled(
+            *self._recommend(rows, self._length(n, single), exclude_seen, candidates, exclude), single
+        )
 
     def _recommend(
         self, rows: np.ndarray, n: int, exclude_seen: bool = True, candidates: Any = None, exclude: Any = None
@@ -141,7 +160,7 @@ class Served(LazyOnDask, BaseEstimator):
         if (rows < 0).any():
             raise ValueError(f"The model does not know item {np.atleast_1d(items).tolist()[rows.argmin()]!r}.")
         factors, order = self.item_factors_, np.arange(len(rows) + 1)
-        itself = Exclusions(order[:-1], order[1:], rows)
+        itself, n = Exclusions(order[:-1], order[1:], rows), self._length(n, single)
         return self._labelled(*self._search(factors[rows], factors, COSINE, n, itself, candidates, exclude), single)
 
     def _lookup(self, side: int, ids: Any, name: str) -> tuple[bool, np.ndarray]:
@@ -149,15 +168,21 @@ class Served(LazyOnDask, BaseEstimator):
         single = isinstance(ids, str) or not hasattr(ids, "__len__") or getattr(ids, "ndim", 1) == 0
         return single, find(self._ids[side], as_ids(np.array([ids]) if single else ids, name), name)
 
+    def _length(self, n: int, single: bool) -> int:
+        """A single list is not padded."""
+        return min(as_count(n, "n"), len(self.item_ids_)) if single else as_count(n, "n")
+
     def _labelled(self, scores: np.ndarray, places: np.ndarray, single: bool) -> Ranking:
         if single:
-            scores, places = scores[places >= 0], places[places >= 0]
+            count = np.count_nonzero(places >= 0)
+            return decode(self.item_ids_, places[0, :count]), scores[0, :count]
         return decode(self.item_ids_, places), scores
 
     def _rank(self, queries: np.ndarray, n: int, seen: Exclusions, candidates: Any, exclude: Any) -> Ranking:
         """Scores and places of the best items for rows of the users' table."""
         scores, places = self._search(queries, self._tables[ITEMS][:-1], DOT, n, seen, candidates, exclude)
-        if len(self._popularity) and (cold := np.asarray(~queries.any(axis=1))).any():
+        zeros = len(self._popularity) and np.count_nonzero(queries) < queries.size
+        if zeros and (cold := np.asarray(~queries.any(axis=1))).any():
             # The other users get a query of 0, which costs little.
             weights, corpus = cold[:, None].astype(queries.dtype), self._popularity[:-1, None]
             popular = self._search(weights, corpus, DOT, n, seen, candidates, exclude)
@@ -175,7 +200,8 @@ class Served(LazyOnDask, BaseEstimator):
     def _search(
         self, queries: Any, corpus: Any, metric: int, n: int, seen: Exclusions, candidates: Any, exclude: Any
     ) -> Ranking:
-        m, n = len(queries), as_count(n, "n")
+        m = len(queries)
+        require_memory(4 * m * n, f"The result of {m} lists, which has n={n} places for each,")
         if candidates is None and exclude is None:
             return search(queries, corpus, n, metric, seen)
         counts = seen.stops - seen.starts

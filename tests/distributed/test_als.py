@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
-from fastla import ALS, ImplicitALS
+from fastla import ALS, ImplicitALS, holdout_split
 from fastla._distributed import als
 from tests.distributed.helpers import Counted, assert_same_fit, blocks, frame, ratings
 
@@ -113,3 +113,11 @@ def test_bad_input_is_named(rng):
             ALS(2, 1.0).fit(*arguments)
     with pytest.raises(ValueError, match="overflowed"):
         ImplicitALS(8, alpha=1e38).fit(frame(df))
+
+
+def test_three_columns_are_matched_by_name_after_the_fit(rng):
+    df = ratings(rng)
+    model = ALS(2, 1.0, **COMMON).fit(frame(df))
+    assert model.score(frame(df[["value", "item", "user"]])) == pytest.approx(model.score(df[PAIRS], df.value))
+    with pytest.raises(ValueError, match="in memory"):
+        holdout_split(frame(df[PAIRS]), frame(df.value))

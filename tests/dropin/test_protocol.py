@@ -80,8 +80,9 @@ def test_scikit_learns_tools(rng, tmp_path, name, frame):
     _assert_same(mapped.fit(X, y), X, expected)
 
     # Column names
-    if frame != "numpy" and name not in RECOMMENDERS:
+    if frame != "numpy":
         assert_array_equal(model.feature_names_in_, list(X.columns))
+    if frame != "numpy" and name not in RECOMMENDERS:
         with pytest.raises(ValueError, match="same order"):
             outputs(model, X[list(X.columns)[::-1]])
     if frame != "numpy" and hasattr(model, "transform"):

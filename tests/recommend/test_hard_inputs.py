@@ -108,3 +108,33 @@ def test_lists_of_items():
 def test_counts_that_all_cancel():
     with pytest.raises(ValueError, match="no observed entries"):
         ImplicitALS().fit([[1, 1], [1, 1]], [1, -1])
+
+
+@pytest.mark.parametrize("offset", [20, -100, 1000, 10_000])
+def test_ratings_far_from_zero_without_biases(rated, offset):
+    X, y, _ = rated
+    held = np.arange(len(y)) % 10 == 0
+    model = ALS(8, use_bias=False, random_state=0).fit(X[~held], y[~held] + offset)
+    assert np.sqrt(np.mean((model.predict(X[held]) - offset - y[held]) ** 2)) < 0.25 * y.std()
+
+
+@both
+@pytest.mark.parametrize("name", ["user_ids_", "item_ids_"])
+def test_more_ids_than_factors(kind, rng, name):
+    model = kind(2).fit(rng.random((8, 8)))
+    setattr(model, name, np.arange(10**6))
+    for call in model.predict, lambda X: model.recommend(X[0]), lambda X: model.fold_in_users(X, 1):
+        with pytest.raises(ValueError, match=f"{name} must be an array with an id for each of the 8"):
+            call([[10**6 - 1, 10**6 - 1]])
+
+
+@both
+def test_what_memory_cannot_hold_is_refused(kind, rng, monkeypatch):
+    monkeypatch.setattr("fastla._checks.memory_limit", lambda: 4 << 30)
+    model = kind(2).fit(rng.random((8, 8)))
+    with pytest.raises(MemoryError, match=r"4096 factors .* needs [\d,]+ bytes"):
+        kind(4096).fit(sparse.eye_array(200_000))
+    for call in model.recommend, model.similar_items:
+        with pytest.raises(MemoryError, match=r"n=1000000000 .* needs [\d,]+ bytes"):
+            call([0, 1], 10**9)
+    assert len(model.recommend(0, 10**30, exclude_seen=False)[0]) == 8

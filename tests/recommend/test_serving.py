@@ -222,3 +222,25 @@ def test_a_failed_save_keeps_the_file(model, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="no space"):
         model.save(tmp_path / "model")
     assert ((tmp_path / "model").read_text(), os.listdir(tmp_path)) == ("old", ["model"])
+
+
+def test_the_names_of_the_id_columns(model, table):
+    assert model.feature_names_in_.tolist() == ["user", "item"]
+    assert not hasattr(model.fit(table[["user", "item"]].to_numpy(), table.value), "feature_names_in_")
+    assert not hasattr(type(model)(), "feature_names_in_")
+
+
+@pytest.mark.parametrize("side", ["user", "item"])
+def test_after_a_fold_in_each_user_has_seen_the_new_history(model, table, rng, side):
+    ids = {"user": USERS, "item": ITEMS} | {side: {"user": ["a", "u07", "u075", "z"], "item": [5, 70, 75, 999]}[side]}
+    new = pd.DataFrame({name: rng.choice(own, 60) for name, own in ids.items()})
+    getattr(model, f"fold_in_{side}s")(new, rng.integers(1, 6, 60))
+    seen = pd.concat([table[~table[side].isin(new[side])], new]).groupby("user")["item"].agg(set)
+    for user in model.user_ids_.tolist():
+        assert set(model.recommend(user, 99)[0]) == set(model.item_ids_) - seen[user]
+
+
+def test_counts_of_one_item_in_a_history_add_up(table):
+    model = ImplicitALS(5, 1.0, random_state=0).fit(table[["user", "item"]], table.value)
+    found = model.recommend_for_history([30, 10, 30, 50, 50, 7, 60], [1, 2, 3, 2, -2, 1, 0], 99)
+    np.testing.assert_equal(found, model.recommend_for_history([10, 30], [2, 4], 99))
