@@ -8,10 +8,12 @@ from itertools import repeat
 from typing import Any
 
 import dask
+from dask._task_spec import convert_legacy_graph
 from dask.base import get_scheduler
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
+from dask.task_spec import GraphNode
 from dask.utils import funcname
 
 from fastla._checks import require_memory
@@ -19,6 +21,7 @@ from fastla._runtime.blas import single_blas_thread
 from fastla._runtime.threads import num_threads
 
 FAN_IN = 4
+_FUSED = 32  # the most tasks that are made one
 
 
 def tasks(funcs: Iterable[Callable[..., Any] | None], *inputs: Iterable[Delayed]) -> list[Delayed]:
@@ -27,24 +30,24 @@ def tasks(funcs: Iterable[Callable[..., Any] | None], *inputs: Iterable[Delayed]
     A task takes one thread, since Dask runs one for each core. It must not change its inputs, as it is run again if
     its worker is lost.
     """
-    return _layer([(func, own) for func, *own in zip(funcs, *inputs, strict=False) if func])
+    return layer([(func, own) for func, *own in zip(funcs, *inputs, strict=False) if func])
 
 
 def task(func: Callable[..., Any], *inputs: Delayed) -> Delayed:
-    return _layer([(func, inputs)])[0]
+    return layer([(func, inputs)])[0]
 
 
-def _layer(calls: Sequence[tuple[Callable[..., Any], Sequence[Delayed]]]) -> list[Delayed]:
+def layer(calls: Sequence[tuple[Callable[..., Any], Sequence[Delayed]]]) -> list[Delayed]:
     """The calls as one layer of the graph; Dask's work on a graph grows as the square of its layers."""
     if not calls:
         return []
     name = f"{funcname(calls[0][0]).strip('_<>')}-{uuid.uuid4().hex}"  # the scheduler learns durations by name
-    layer: Any = {
+    made: Any = {
         (name, i): (partial(_alone, func), *(value.key for value in own)) for i, (func, own) in enumerate(calls)
     }
     sources: Any = {id(value.dask): value for _, own in calls for value in own}
-    graph = HighLevelGraph.from_collections(name, layer, list(sources.values()))
-    return [Delayed(key, graph, layer=name) for key in layer]
+    graph = HighLevelGraph.from_collections(name, made, list(sources.values()))
+    return [Delayed(key, graph, layer=name) for key in made]
 
 
 def _alone(func: Callable[..., Any], *inputs: Any) -> Any:
@@ -52,10 +55,38 @@ def _alone(func: Callable[..., Any], *inputs: Any) -> Any:
         return func(*inputs)
 
 
+def fused(values: list[Delayed]) -> list[Delayed]:
+    """The results of one call of `tasks`. If they share nothing, each becomes a single task with all that it needs.
+
+    A block of X is then made where its block of y is, and does not wait in memory or move to another worker.
+    """
+    graph: Any = values[0].dask
+    if any(part.annotations for part in graph.layers.values()):
+        return values
+    nodes, taken, made = convert_legacy_graph(dict(graph)), set[Any](), {}
+    for value in values:
+        keys = [value.key]
+        for key in keys:
+            if key in taken or key not in nodes or len(keys) > _FUSED:  # a future is no node
+                return values
+            keys.extend(nodes[key].dependencies.difference(keys))
+        taken.update(keys)
+        made[value.key] = GraphNode.fuse(*map(nodes.__getitem__, keys), key=value.key)
+    name = values[0].key[0]
+    graph = HighLevelGraph.from_collections(name, made, [])
+    return [Delayed(key, graph, layer=name) for key in made]
+
+
+def shuffles(values: Sequence[Delayed]) -> set[Any]:
+    """The shuffles behind the blocks of a collection that leave rows in no fixed order. Each has a barrier."""
+    names = {key if isinstance(key, str) else str(key[0]) for key in values[0].dask} if values else set()
+    return {name for name in names if name.startswith(("barrier-", "shuffle-barrier-"))}
+
+
 def tree(merge: Callable[[list[Any]], Any], parts: Sequence[Delayed]) -> Delayed:
     """The parts merged a few at a time, in a fixed order. Those that are None are left out."""
     while len(parts) > 1:
-        parts = _layer([(partial(_merge, merge), parts[at : at + FAN_IN]) for at in range(0, len(parts), FAN_IN)])
+        parts = layer([(partial(_merge, merge), parts[at : at + FAN_IN]) for at in range(0, len(parts), FAN_IN)])
     return parts[0]
 
 

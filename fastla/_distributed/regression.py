@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastla._distributed.blocks import Blocks, block_matrix, block_weights, is_frame, require_weight, width
+from fastla._distributed.blocks import Blocks, block_matrix, block_weights, is_frame, per_row, require_weight, width
 from fastla._distributed.graph import require_room
 from fastla._solvers.lazy import lazy
 from fastla._solvers.moments import (
@@ -68,6 +68,7 @@ class SpreadRegression(Regression):
 
     def __init__(self, X: Any, y: Any, weights: Any, intercept: bool, dtype: np.dtype) -> None:
         self.n_features, self.intercept, self.dtype = width(X), intercept, dtype
+        y = per_row(y, "y")
         self.vector = y is not None and np.ndim(y) < 2
         if y is None or self.vector:
             self.n_targets = int(self.vector)
@@ -78,22 +79,27 @@ class SpreadRegression(Regression):
         self._chosen: Runs | None = None
 
     def reduce(self, func: Callable[[Regression], Any], merge: Callable[[list[Any]], Any]) -> Any:
+        self.blocks.settle()
+        return self._in_any_order(func, merge)
+
+    def _in_any_order(self, func: Callable[[Regression], Any], merge: Callable[[list[Any]], Any]) -> Any:
         run = partial(_on_block, self.dtype, self.intercept, func)
         if self._chosen is None:
             return self.blocks.reduce(partial(run, None), merge)
         return self.blocks.reduce([partial(run, runs) if runs else None for runs in self._cut(self._chosen)], merge)
 
     def _cut(self, runs: Runs) -> list[Runs]:
+        self.blocks.settle()
         stops = np.cumsum(self.blocks.lengths)
         return [runs.within(stop - length, stop) for stop, length in zip(stops, self.blocks.lengths, strict=True)]
 
     @lazy
     def _summaries(self) -> _Summaries:
-        return _with_weight(self.reduce(partial(_summarise, []), _merge_summaries))
+        return _with_weight(self._in_any_order(partial(_summarise, []), _merge_summaries))
 
     @lazy
     def _roots(self) -> _Roots:
-        roots = self.reduce(_roots, _merge_roots)
+        roots = self._in_any_order(_roots, _merge_roots)
         require_weight(roots.factor.weight)
         return roots
 
@@ -122,7 +128,7 @@ class SpreadRegression(Regression):
         return (np.isfinite(summary.scatter).all() and safe_factor(summary)) or self.factor
 
     def sample(self) -> np.ndarray:
-        return self._roots.sample if "_roots" in vars(self) else self.reduce(Regression.sample, _merge_samples)
+        return self._roots.sample if "_roots" in vars(self) else self._in_any_order(Regression.sample, _merge_samples)
 
     def y_peaks(self) -> np.ndarray:
         return self._roots.y_peaks
