@@ -67,7 +67,8 @@ def fused(values: list[Delayed]) -> list[Delayed]:
     for value in values:
         keys = [value.key]
         for key in keys:
-            if key in taken or key not in nodes or len(keys) > _FUSED:  # a future is no node
+            # A future is no node, and the scheduler must see the barrier of a shuffle.
+            if key in taken or key not in nodes or nodes[key].block_fusion or len(keys) > _FUSED:
                 return values
             keys.extend(nodes[key].dependencies.difference(keys))
         taken.update(keys)

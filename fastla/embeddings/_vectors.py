@@ -119,8 +119,8 @@ class WordVectors:
 
     def similarity(self, first: str, second: str) -> float:
         """Return the cosine of two words' vectors, or 0 if one is all zeros."""
-        a, b = _unit(self[first, second])
-        return min(1.0, max(-1.0, float(a @ b)))
+        a, b = _unit(self.vectors[self._row(first)]), _unit(self.vectors[self._row(second)])
+        return min(1.0, max(-1.0, float(a.dot(b))))
 
     def most_similar(
         self, positive: Any = (), negative: Any = (), topn: int = 10, *, restrict_vocab: int | None = None
@@ -194,9 +194,9 @@ class WordVectors:
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
     """In float64, scaled to length 1 along the last axis; zeros stay so."""
-    narrow, vectors = vectors.itemsize == 4, vectors.astype(np.float64)
-    if narrow and vectors.ndim == 1:  # its squares are within range
-        return vectors / (math.sqrt(vectors.dot(vectors)) or 1)
+    vectors = vectors.astype(np.float64)
+    if vectors.ndim == 1 and 1e-200 < (squares := np.vdot(vectors, vectors)) < math.inf:
+        return vectors / math.sqrt(squares)
     lengths = np.hypot.reduce(vectors, axis=-1, keepdims=True, initial=0)
     return vectors / np.where(lengths > 0, lengths, 1)
 

@@ -127,3 +127,16 @@ def test_a_task_takes_one_core(client):
 def test_a_width_beyond_a_workers_limit_is_refused():
     with pytest.raises(MemoryError, match="a worker is limited to 2,000,000,000"):
         fastla.PCA().fit(da.zeros((10, 7000)))
+
+
+@pytest.mark.parametrize("parts", [1, 3])
+def test_a_frame_that_the_workers_shuffle(rng, parts):
+    df, model = ratings(rng), fastla.RidgeCV(scoring="neg_mean_absolute_error")
+    spread = dd.from_pandas(df, npartitions=2).shuffle("item", npartitions=parts, shuffle_method="p2p")
+    assert_same_fit(fastla.Ridge().fit(spread[PAIRS], spread.value), fastla.Ridge().fit(df[PAIRS], df.value))
+    assert_same_fit(clone(model).fit(spread[PAIRS], spread.value), model.fit(df[PAIRS], df.value))
+
+
+def test_blocks_that_are_on_the_workers_already(rng):
+    X, y = table(rng)
+    assert_same_fit(fastla.Ridge().fit(2 * blocks(X).persist(), y), fastla.Ridge().fit(2 * X, y))
