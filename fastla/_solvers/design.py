@@ -67,10 +67,15 @@ def center_far_columns(x: Any, mean: np.ndarray, variance: np.ndarray) -> tuple[
     far = _far_columns(mean, variance)
     if len(far) == 0:
         return x, mean
-    n, rest = x.shape[0], mean.copy()
-    rest[far] = 0
-    cells = np.repeat(np.arange(n), len(far)), np.tile(far, n)
-    return x - type(x)((np.tile(mean[far], n), cells), shape=x.shape), rest
+    return shift_columns(x, mean, far)
+
+
+def shift_columns(x: Any, shift: np.ndarray, columns: np.ndarray) -> tuple[Any, np.ndarray]:
+    """A sparse X less `shift` in these `columns`, in float64, and the shift that is left."""
+    n, rest = x.shape[0], shift.copy()
+    rest[columns] = 0
+    cells = np.repeat(np.arange(n), len(columns)), np.tile(columns, n)
+    return x - type(x)((np.tile(shift[columns].astype(FLOAT64), n), cells), shape=x.shape), rest
 
 
 class Design:

@@ -106,7 +106,7 @@ def _iterate(
     whole[:held], basis = locked, whole[held:]
     block = _next_block(locked, rng.random((a.order, b), a.dtype) - a.dtype.type(0.5), 1.0, rng)[0]
     m = recent = checked = step = unsettled = 0
-    spent, blur, earlier = 0.0, 0.0, (-math.inf, 0)
+    spent, blur, earlier, gap, resume = 0.0, 0.0, (-math.inf, 0), 0.0, 0.0
     while True:
         basis[m : m + b] = block.T
         m, step, w = m + b, step + 1, a.times(block)
@@ -124,7 +124,7 @@ def _iterate(
         spent += _STEP_CYCLES + b * (a.cycles + a.order * m / 2)
         # A check costs an eigendecomposition of T, and a step seldom settles more than half a block of pairs.
         checks = 2 * spent / (m * m * (300 + m))
-        due = checks > 10 or (2 * unsettled <= m - checked and (checks > 1 or m > 1.15 * checked))
+        due = checks > 10 or (step >= resume and 2 * unsettled <= m - checked and (checks > 1 or m > 1.15 * checked))
         if m < k or not (full or step >= steps or (due and m >= k + b)):
             continue
         keep = min(k + (room - k) // 3, m) if full else k
@@ -132,7 +132,8 @@ def _iterate(
         residual, peak = np.linalg.norm(r @ y[m - b :, :k], axis=0), float(np.abs(t[:m, :m]).max())
         floor = max(4 * eps * peak, a.noise * math.sqrt(peak), 2 * blur if (step + 1) * b > room else 0)
         size = np.abs(theta[:k])
-        unsettled = int(np.count_nonzero(residual > np.maximum(tol * np.sqrt(size) * math.sqrt(size[-1]), floor)))
+        limit = np.maximum(tol * np.sqrt(size) * math.sqrt(size[-1]), floor)
+        unsettled = int(np.count_nonzero(residual > limit))
         converged, total = unsettled == 0, float(theta[:k].sum())
         if converged and tol >= ROUGH:
             # So large a residual does not vouch for the sum. Its error is about residual^2 / gap where there is a
@@ -143,6 +144,9 @@ def _iterate(
             converged = min(by_gaps, by_gain) <= 2 * tol * tol * size.sum() or residual.max() <= floor
         if converged or step >= steps:
             return Eigenpairs(theta[:k], product(basis[:m].T, y[:, :k]), bool(converged))
+        # The next check waits for most of the steps that the residuals need at their present pace.
+        last, gap = gap, math.log(float(residual.max()) / (float(limit.max()) or 1) + 1)
+        resume = step + (min(step / 2, 0.7 * gap / (last - gap) * (step - earlier[1])) if gap < last else 0)
         if full:
             basis[:keep] = product(y[:, :keep].T.astype(a.dtype), basis[:m])
             m, recent = keep, 0

@@ -10,6 +10,7 @@ import numpy as np
 from fastla._checks import FLOAT32, FLOAT64, is_sparse, require_finite
 from fastla._runtime.machine import LINE_BYTES, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
+from fastla._solvers.design import shift_columns
 from fastla._solvers.products import multiply
 from fastla.kernels.sparse import to_csr
 from fastla.kernels.sparse_product import sparse_product
@@ -97,7 +98,8 @@ class Operator:
         self.early = self.late = None  # the shifts before and after a product
         if shift is not None and far is not None and far.any():
             if self.sparse:
-                x, self.late = _shifted_columns(x, shift, np.flatnonzero(far)), np.where(far, 0, shift)
+                x, self.late = shift_columns(x, shift, np.flatnonzero(far))
+                x = sparse_as(x, self.dtype)
             else:
                 self.early = shift.astype(x.dtype)
                 self.late = shift - self.early if x.dtype == FLOAT32 else None
@@ -177,12 +179,6 @@ class Operator:
             span = slice(start, start + height)
             rows = self.x[span].toarray() if self.sparse else self.x[span]
             yield span, rows if self.early is None else rows - self.early
-
-
-def _shifted_columns(x: Any, shift: np.ndarray, columns: np.ndarray) -> Any:
-    n = x.shape[0]
-    entries = np.tile(shift[columns], n), np.tile(columns, n), np.arange(n + 1) * len(columns)
-    return sparse_as(x - type(x)(entries, shape=x.shape), x.dtype)
 
 
 def _multiply_sparse(x: Any, bounds: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:

@@ -28,6 +28,7 @@ _ACCURACY = {FLOAT32: 1e-4, FLOAT64: 1e-9}  # the share of an eigenvalue that ro
 _FULL_ACCURACY = {FLOAT32: 1e-5, FLOAT64: 1e-13}  # and at working precision
 _CHEAP_CYCLES = 3e7  # a problem this small is solved to working precision whatever was asked
 _CHEAP_ORDER = 400
+_SLIGHT_CYCLES = 4e4  # a product this cheap costs less than the basis does, which a narrow block keeps small
 _TALL = 4  # rows a column from which X is never copied
 _MOST_RESIDUAL_WORK = 1e11
 _MOST_IMAGE_CELLS = 1 << 20
@@ -272,7 +273,10 @@ def _squared(a: Operator, k: int) -> Symmetric:
     """The Gram matrix of the short side."""
     first, second = _tall_products(a)
     block = LINE_BYTES // a.dtype.itemsize if a.sparse and k <= 32 else 16
-    return Symmetric(lambda v: second(first(v)), min(a.shape), a.dtype, _vector_cycles(a.x), block)
+    cycles = _vector_cycles(a.x)
+    if k <= 8 and cycles < _SLIGHT_CYCLES:
+        block = 4
+    return Symmetric(lambda v: second(first(v)), min(a.shape), a.dtype, cycles, block)
 
 
 def _by_lanczos(problem: _Problem, k: int, tol: float | None, accuracy: float, rng: np.random.Generator) -> Eigenpairs:

@@ -28,12 +28,13 @@ from fastla._solvers.least_squares import (
     solve_factor,
     solve_penalised,
 )
-from fastla._solvers.moments import Factor, Moments, merge_factors
+from fastla._solvers.moments import EPSILON, Factor, Moments, merge_factors
 from fastla._solvers.regression import Regression
 from fastla.linear_model._base import LinearRegressor, as_penalties
 
 _MOMENTS_NOISE = 1e-10  # of the dependences in a factor that was made from moments
 _LARGEST_SUMMARY = 1000  # features, up to which `fit` leaves a square matrix in the model
+_WITNESSES = 9
 _DIAGNOSTICS = "residual_std_", "coef_stderr_", "intercept_stderr_", "leverages_"
 
 
@@ -79,8 +80,19 @@ class _Streaming(MultiOutputMixin, LinearRegressor):
         self._remember(summary, data, before["floor"] if before else 0.0)
         if before and self._seen:
             self._seen["epsilon"] = before["epsilon"] and max(self._seen["epsilon"], before["epsilon"])
+            self._seen["recent"] = before.get("recent")
             dtype = FLOAT32 if dtype == self.coef_.dtype == FLOAT32 else FLOAT64
         return data, vector, summary, dtype
+
+    def _witnesses(self, chunk: Regression) -> Regression:
+        """The rows on which to check a dependence. A tiny chunk is joined by the last few rows, which are kept."""
+        assert self._seen is not None
+        if not chunk.in_memory or chunk.n_rows >= _WITNESSES or self._seen["epsilon"] <= EPSILON:
+            return chunk
+        recent = self._seen.get("recent")
+        rows = chunk.sample() if recent is None else np.vstack([recent, chunk.sample()])[-_WITNESSES:]
+        self._seen["recent"] = rows
+        return Regression(rows, np.empty((len(rows), 0)), None, chunk.intercept)
 
     def _from_summary(self, summary: Factor, chunk: Regression, alpha: float, which: Any) -> Solution:
         assert self._seen is not None
@@ -90,7 +102,7 @@ class _Streaming(MultiOutputMixin, LinearRegressor):
         if alpha:
             return solve_penalised(*problem, self._seen["floor"])
         fit = solve_factor(*problem, self._seen["epsilon"], self._seen["floor"])
-        if drops_real_columns(fit, chunk, self._seen["epsilon"]):
+        if drops_real_columns(fit, self._witnesses(chunk), self._seen["epsilon"]):
             self._seen["epsilon"] = 0.0  # the entries count as exact from now on
             return solve_factor(*problem, 0.0, self._seen["floor"])
         return fit

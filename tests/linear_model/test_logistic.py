@@ -133,6 +133,16 @@ def test_an_l1_fit_that_is_too_large_for_its_hessian(rng, monkeypatch, classes):
     assert 0.1 < np.mean(model.coef_ == 0) < 0.9
 
 
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_gradient_steps_on_columns_that_are_not_centred(rng, monkeypatch, classes, store):
+    monkeypatch.setattr(proximal, "LARGEST_DIRECT", 0)
+    X, y = problem(rng, 200, 150, classes)
+    X = np.c_[X + 5, np.ones(200)]
+    model = LogisticRegression(l1_ratio=1, tol=1e-8, fit_intercept=False).fit(store(X), y)
+    assert np.abs(gradient(model, X, y, np.ones(200))).max() < 1e-7
+
+
 def test_the_older_spelling_of_a_penalty_wins(rng):
     X, y = problem(rng, 60, 8, 2)
     assert_allclose(LogisticRegression("l1").fit(X, y).coef_, LogisticRegression(l1_ratio=1).fit(X, y).coef_)

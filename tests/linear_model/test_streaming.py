@@ -1,0 +1,40 @@
+"""`partial_fit` with many features, and with one row at a time."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from fastla.linear_model import LinearRegression, Ridge
+
+
+@pytest.mark.parametrize("n", [1, 30, 61, 300])
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("alphas", [(2.0, 2.0), (1e-9, 3.0)])
+def test_ridge_equals_the_svd_solution(rng, n, intercept, alphas):
+    X, Y = rng.normal(size=(n, 60)) + 3, rng.normal(size=(n, 2))
+    model = Ridge(np.array(alphas), fit_intercept=intercept)
+    for rows in np.array_split(np.arange(n), min(n, 3)):
+        model.partial_fit(X[rows], Y[rows])
+    u, s, vt = np.linalg.svd(X - X.mean(axis=0) * intercept, full_matrices=False)
+    s[s < 1e-10] = 0
+    gains = s / (s * s + np.array(alphas)[:, None])
+    assert_allclose(model.coef_, (Y - Y.mean(axis=0) * intercept).T @ u * gains @ vt, atol=1e-9)
+    assert_allclose(model.intercept_, (Y - X @ model.coef_.T).mean(axis=0) * intercept, atol=1e-9)
+    assert_allclose(model.effective_dof_, gains @ s, atol=1e-6)
+
+
+@pytest.mark.parametrize("place", [0, 20, 59])
+@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("dependent", [False, True])
+def test_float32_rows_beside_a_huge_one(rng, place, size, dependent):
+    X = rng.normal(size=(60, 4)).astype(np.float32)
+    if dependent:
+        X[:, 3] = X[:, 0] / 3 + X[:, 1]
+    else:
+        X[place] *= 1e9
+    y = X.astype(float) @ [1, 2, 3, 4] + rng.normal(size=60) / 100
+    model, whole = LinearRegression(), LinearRegression().fit(X, y)
+    for start in range(0, 60, size):
+        model.partial_fit(X[start : start + size], y[start : start + size])
+    assert model.rank_ == whole.rank_ == 4 - dependent
+    assert_allclose(model.coef_, whole.coef_, rtol=1e-4)
