@@ -246,8 +246,10 @@ class LeastSquares:
         whole = data.gram(summary)
         if underflows(summary, squares := whole.diagonal()):
             return None
-        gram, rough = whole[:p, :p].copy(), summary.epsilon > EPSILON
-        gram.flat[:: p + 1] += alpha
+        gram, rough = whole[:p, :p], summary.epsilon > EPSILON
+        if alpha:
+            gram = gram.copy()
+            gram.flat[:: p + 1] += alpha
         limit = _PLAIN_CONDITION if rough else _GRAM_CONDITION
         root, noise = cholesky_root(gram), rounding_noise(summary, np.sqrt(squares[:p]), self.epsilon)
         if (root is None or root.condition > limit) and not alpha:

@@ -186,7 +186,7 @@ def sparse_gram(x: Any, weights: np.ndarray) -> np.ndarray:
     """Z'WZ in float64, for Z = [X, 1] and a CSR X."""
     n, q = x.shape[0], x.shape[1] + 1
     chunk = -(-n // min(32, max(1, x.nnz // (q * q + 5000))))
-    partials = np.zeros((-(-n // chunk) * q, q))
+    partials = np.full((-(-n // chunk) * q, q), 0.0)  # untouched zeros would fault twice: when read, and when written
     launch(sparse_partial_grams, threads_for(x.nnz * (5 + x.nnz / n)), to_csr(x), weights, chunk, partials)
     out = partials.reshape(-1, q, q).sum(axis=0) if chunk < n else partials
     out[-1, -1] = weights.sum()
@@ -284,11 +284,13 @@ def _sparse_moments(x: Any, y: np.ndarray, weights: np.ndarray | None, n_rows: i
     # so they join Y and are centred before it.
     w, q = np.ones(n) if weights is None else weights, p + y.shape[1]
     sums = sparse_gram(x, w)
-    origin, offset, scatter = np.zeros(q), np.zeros(q), np.empty((q, q))
+    origin, offset, scatter = np.zeros(q), np.zeros(q), sums if q == p + 1 else np.empty((q, q))
     offset[:p] = sums[p, :p] / weight
     root = offset[:p] * np.sqrt(weight)
-    np.subtract(sums[:p, :p], np.multiply(root[:, None], root, out=scatter[:p, :p]), out=scatter[:p, :p])
     full = np.flatnonzero(2 * root * root > sums.diagonal()[:p])
+    for start in range(0, p, 64):  # a few rows at a time, so that no second matrix is made
+        span = slice(start, min(start + 64, p))
+        np.subtract(sums[span, :p], root[span, None] * root, out=scatter[span, :p])
     if len(places := np.r_[full, p:q]):
         dense = np.hstack([x[:, full].toarray(), y]) if len(full) else y
         part = _dense_moments(dense, y[:, :0], weights, None, FLOAT64, n_rows, weight)
