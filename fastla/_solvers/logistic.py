@@ -34,6 +34,7 @@ class LogisticFit(NamedTuple):
     iterations: int
     decrement: float
     tol: float  # that asked for, or the least that can be met
+    cut_short: bool  # whether the steps ran out on one whose decrement does not count
 
 
 class Point(NamedTuple):
@@ -274,4 +275,5 @@ def fit_logistic(
             point, theta = trial, trial.theta
     coef = theta[:, :-1]
     theta = newton.centred(np.c_[coef, theta[:, -1] - np.einsum("kp,p->k", coef, newton.shift)])
-    return LogisticFit(theta[:, :-1], theta[:, -1], iteration, float(decrement), tol)
+    cut_short = iteration == max_iter and not newton.complete
+    return LogisticFit(theta[:, :-1], theta[:, -1], iteration, float(decrement), tol, cut_short)

@@ -100,7 +100,20 @@ class ProximalNewton(Newton):
         else:
             step[:, kept], settled = part._by_gradients(local, min(0.1, math.sqrt(decrement)))
             self.direct, self.bound, self.complete = not settled, part.bound, self.complete and settled
+            if self.k > 1:
+                step[:, :-1] = self._levelled((point.theta + step)[:, :-1]) - point.theta[:, :-1]
         return step
+
+    def _levelled(self, coef: np.ndarray) -> np.ndarray:
+        """`coef` less the amount, in each column, that leaves the least penalty.
+
+        The loss is flat where all classes move together, so gradient steps would creep that way. The best amount is the
+        median of the coefficients and of the points where the penalty would be least, given how many lie below.
+        """
+        (k, p), ridge = coef.shape, self.ridge[0]
+        pulls = np.arange(-k, k + 1, 2)[:, None] * self.l1[0] / k
+        least = coef.mean(axis=0) + pulls / ridge if ridge else np.where(pulls, pulls * np.inf, np.zeros(p))
+        return coef - np.sort(np.vstack([coef, least]), axis=0)[k]
 
     def _on_columns(self, used: np.ndarray) -> "ProximalNewton":
         """The same problem with the other coefficients at zero."""

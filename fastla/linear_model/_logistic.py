@@ -140,7 +140,7 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         intercept, l1 = bool(self.fit_intercept) and not as_column, alpha * ratio
         problem = labels, classes, weights / total, alpha * (1 - ratio), intercept
         with num_threads(threads_for_jobs(self.n_jobs)), progress(self.verbose, "Newton", None, "steps") as report:
-            coef, offset, iterations, decrement, tol = fit_despite_outliers(
+            coef, offset, iterations, decrement, tol, cut_short = fit_despite_outliers(
                 lambda x: ProximalNewton(x, *problem, l1=l1) if l1 else Newton(x, *problem),
                 lambda newton: fit_logistic(newton, start, self.tol, self.max_iter, report),
                 x,
@@ -153,6 +153,12 @@ class LogisticRegression(ClassifierMixin, LinearModel):
             message = (
                 f"Newton's method did not converge: after {iterations} steps its decrement is {decrement:.3g}, above "
                 f"tol={tol:g}, a gap of about {decrement**2 / 2:.3g} in the mean loss. Raise max_iter or lower C."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        elif cut_short:
+            message = (
+                f"Newton's method did not converge: the last of its {iterations} steps was not solved in full. "
+                "Scale the columns, raise max_iter or lower C."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self

@@ -143,6 +143,25 @@ def test_gradient_steps_on_columns_that_are_not_centred(rng, monkeypatch, classe
     assert np.abs(gradient(model, X, y, np.ones(200))).max() < 1e-7
 
 
+@pytest.mark.parametrize("l1_ratio", [1, 0.5])
+@pytest.mark.parametrize("classes", [3, 4])
+def test_gradient_steps_take_out_what_all_classes_share(rng, monkeypatch, classes, l1_ratio):
+    X, y = problem(rng, 200, 20, classes)
+    X = np.c_[X, rng.integers(1990, 2020, 200)]
+    model = LogisticRegression(C=10, l1_ratio=l1_ratio, fit_intercept=False, warm_start=True)
+    expected = model.fit(X, y).coef_.copy()
+    model.coef_[:, -1] += 0.01  # which changes no probability
+    monkeypatch.setattr(proximal, "LARGEST_DIRECT", 0)
+    assert_allclose(np.abs(model.fit(X, y).coef_[:, -1]).sum(), np.abs(expected[:, -1]).sum(), atol=1e-4)
+
+
+def test_steps_that_run_out_unsolved_are_reported(rng, monkeypatch):
+    monkeypatch.setattr(proximal, "LARGEST_DIRECT", 0)
+    monkeypatch.setattr(proximal, "_MOST_PRODUCTS", 1)
+    with pytest.warns(ConvergenceWarning, match="not solved in full"):
+        LogisticRegression(l1_ratio=1, tol=10, max_iter=2).fit(*problem(rng, 200, 20, 2))
+
+
 def test_the_older_spelling_of_a_penalty_wins(rng):
     X, y = problem(rng, 60, 8, 2)
     assert_allclose(LogisticRegression("l1").fit(X, y).coef_, LogisticRegression(l1_ratio=1).fit(X, y).coef_)
