@@ -27,12 +27,17 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
     return FLOAT32 if dtype.kind == "f" and dtype.itemsize == 4 else FLOAT64
 
 
+def require_unmasked(value: Any, name: str) -> None:
+    """Conversion to an array would drop a mask, and use the entries under it."""
+    if type(value) is not np.ndarray and "numpy.ma" in sys.modules and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries; fill or drop them.")
+
+
 def as_floats(value: Any, name: str) -> np.ndarray:
     """`value` as an aligned float32 or float64 array in native byte order; copied only if it is not one already."""
     if is_sparse(value):
         raise ValueError(f"{name} must be dense; got a sparse {type(value).__name__}.")
-    if type(value) is not np.ndarray and "numpy.ma" in sys.modules and np.ma.is_masked(value):
-        raise ValueError(f"{name} has masked entries; fill or drop them.")
+    require_unmasked(value, name)
     try:
         array = np.asarray(value)
         if array.dtype.kind in "cmMV":

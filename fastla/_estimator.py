@@ -14,7 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from fastla._checks import FLOAT32, FLOAT64, as_floats, as_sparse, is_sparse, require_finite
+from fastla._checks import FLOAT32, FLOAT64, as_floats, as_sparse, is_sparse, require_finite, require_unmasked
 
 if TYPE_CHECKING:
     from fastla._distributed.regression import SpreadRegression
@@ -202,6 +202,7 @@ def target_vector(estimator: Any, y: Any, n: int) -> np.ndarray:
 
 def as_column(y: Any, n: int | None = None) -> np.ndarray:
     """y as a vector of any dtype, with `n` entries if that is given."""
+    require_unmasked(y, "y")
     vector = y if type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c" else column_or_1d(y, warn=True)
     if n is not None and len(vector) != n:
         raise ValueError(f"X and y have inconsistent numbers of samples: {n} and {len(vector)}.")

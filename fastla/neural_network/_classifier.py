@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 
+from fastla._checks import require_unmasked
 from fastla._estimator import class_labels, fit_method
 from fastla.neural_network._base import BaseMLP, has_stochastic_solver
 
@@ -114,6 +115,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         was_sparse = sparse.issparse(y)
         y = y.toarray() if was_sparse else y if hasattr(y, "shape") else np.asarray(y)
         if multilabel := len(y.shape) > 1 and y.shape[1:] != (1,):
+            require_unmasked(y, "y")
             y = check_array(y, dtype=None, input_name="y")
             if (kind := type_of_target(y, input_name="y")) != "multilabel-indicator" or (y != (y == 1)).any():
                 raise ValueError(f"Unknown label type: {kind}. y must hold classes, or 0 and 1 in a column a label.")

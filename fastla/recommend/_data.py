@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastla._checks import as_floats, as_matrix, as_sparse, as_weights, is_sparse, require_finite
+from fastla._checks import as_floats, as_matrix, as_sparse, as_weights, is_sparse, require_finite, require_unmasked
 from fastla._estimator import is_dask
 from fastla._solvers.als import Arranged
 from fastla._solvers.entries import group, row_numbers, transposed
@@ -77,6 +77,7 @@ def read_pairs(X: Any, name: str = "X") -> tuple[np.ndarray, np.ndarray]:
     if is_sparse(X) or len(X.shape) != 2 or X.shape[1] != 2:
         kind = "a sparse matrix of " * is_sparse(X)
         raise ValueError(f"{name} must have a column of user ids and one of item ids; got {kind}shape {X.shape}.")
+    require_unmasked(X, name)
     table = X.iloc if hasattr(X, "iloc") else np.asarray(X) if isinstance(X, np.ndarray) else X
     return as_ids(table[:, 0], f"The user ids in {name}"), as_ids(table[:, 1], f"The item ids in {name}")
 

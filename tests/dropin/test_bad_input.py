@@ -9,6 +9,8 @@ from scipy import sparse
 from sklearn.base import is_classifier, is_regressor
 
 from fastla.linear_model import Ridge
+from fastla.neural_network import MLPClassifier
+from fastla.recommend import ALS
 from tests.dropin.calls import (
     ARITHMETIC,
     CALLS,
@@ -95,6 +97,7 @@ def test_bad_targets_and_weights_are_named_and_leave_the_fit(rng, name):
     model, w = fitted(ESTIMATORS[name], X), np.ones(len(X))
     y, expected = target(model, len(X)), outputs(model, X)
     targets = [None, y[:-1], y[:0], y[:, None, None], _with(y, np.nan), _with(y, np.inf), _with(y, 1j), _with(y, None)]
+    targets += [np.ma.masked_array(y, np.arange(len(y)) == 7)]
     targets += [0 * y, y + 0.5] if is_classifier(model) else [_with(y, "a")]
     for bad in targets if is_classifier(model) or is_regressor(model) else ():
         with pytest.raises(ValueError, match=r"\by\b|label|Complex|dim 3"):
@@ -107,6 +110,15 @@ def test_bad_targets_and_weights_are_named_and_leave_the_fit(rng, name):
         model.fit(_with(X[:, :4], np.nan), y)
     for result, wanted in zip(outputs(model, X), expected, strict=True):
         assert_array_equal(result, wanted)
+
+
+def test_masked_labels_and_ids_are_refused(rng):
+    X = table(rng)
+    hidden = np.ma.masked_array(X[:, :2] > X.mean(), np.eye(len(X), 2), dtype=int)
+    with pytest.raises(ValueError, match="y has masked"):
+        MLPClassifier().fit(X, hidden)
+    with pytest.raises(ValueError, match="X has masked"):
+        ALS().fit(hidden, X[:, 0])
 
 
 @pytest.mark.parametrize("name", RECOMMENDERS)
