@@ -102,3 +102,11 @@ def test_splits_that_repeat_rows(blobs, rng):
     X, y = blobs(100)
     cv = [(rng.integers(60, size=90), np.arange(60, 100)) for _ in range(2)]
     assert_same_search(X, y, [0.3, 3], ["scale"], cv=cv, scoring="roc_auc", class_weight="balanced")
+
+
+def test_folds_that_take_turns_score_as_they_do_alone(monkeypatch):
+    monkeypatch.setattr("fastla._solvers.svm.run._STEP_CYCLES", 1e5)
+    X = np.random.default_rng(0).normal(size=(600, 5))
+    fits = [SVCCV(Cs=[0.3, 3, 30], scoring="roc_auc", n_jobs=n).fit(X, X[:, 0] * X[:, 1] > 0) for n in (1, 2, 3, 4)]
+    assert all(np.array_equal(fit.scores_, fits[0].scores_) for fit in fits)
+    assert fits[0].best_score_ > 0.95

@@ -50,7 +50,7 @@ def run(view: View, batch: Batch, options: Options, report: Callable[[int, float
     dtype, chains, sizes = view.source.norms.dtype, len(batch.chains), np.diff(batch.start)
     n, pad = int(sizes.max()), PAD_VECTORS * VECTOR_BYTES // dtype.itemsize
     smallest, size = working_set_sizes(n, options.cache_bytes)
-    length = max(n, state.BINS) + PANEL_BYTES
+    length = max(n, state.BINS, view.source.x.shape[1] if isinstance(view.source, Stored) else 0) + PANEL_BYTES
     block_cells = (size + max(state.LOCAL_ROWS, NEWTON_ROWS)) * (size + 2 * pad) + LINE_BYTES
     slot_bytes = 8 * (length * (state.INTEGER_ROWS + state.FLOAT_ROWS) + 2 * block_cells)
     budget = options.cache_bytes - 2 * batch.values.nbytes
@@ -66,8 +66,8 @@ def run(view: View, batch: Batch, options: Options, report: Callable[[int, float
         slots = 1
     if slots > 1 or n * view.cycles < 2048:
         threads = slots
-    if slots > 1 and chains % slots and chains <= min(room, 4 * slots):  # take turns, so that all end together
-        slots = chains
+    if chains < 4 * slots and 1 < slots <= room - chains % slots:  # the odd ones take turns, so no thread ends early
+        slots += chains % slots
     space = Workspace(
         np.empty((slots * state.INTEGER_ROWS, length), np.int64),
         np.empty((slots * state.FLOAT_ROWS, length)),

@@ -9,7 +9,7 @@ from fastla._runtime.jit import by_class
 from fastla.kernels.panel.dense import Dense, dense_values, load_dense
 from fastla.kernels.panel.formula import BLOCK_BYTES, Formula, Panel, Panels, panel_of, panel_width
 from fastla.kernels.panel.sparse import Sparse, load_sparse, sparse_values
-from fastla.kernels.panel.stored import Stored, load_stored, stored_values
+from fastla.kernels.panel.stored import Stored, load_stored, no_lines, stored_lines, stored_values
 
 Source = Dense | Sparse | Stored
 
@@ -29,4 +29,7 @@ __all__ = [
     "panel_of",
     "panel_values",
     "panel_width",
+    "whole_lines",
 ]
+# ``whole_lines(source)`` is the kernel matrix if it is stored with contiguous rows, and otherwise has no rows.
+whole_lines = by_class({Dense: no_lines, Sparse: no_lines, Stored: stored_lines})

@@ -1,10 +1,10 @@
 """Kernel values that were computed beforehand."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastla._runtime.jit import njit
 from fastla._runtime.machine import PANEL_VECTORS
-from fastla._runtime.views import Mat, Ptr
+from fastla._runtime.views import Mat, Ptr, mat
 from fastla.kernels.panel.formula import Formula, Panel, panel_width
 from fastla.kernels.simd import splat, store
 
@@ -12,6 +12,16 @@ from fastla.kernels.simd import splat, store
 class Stored(NamedTuple):
     x: Mat  # the value of lane j against row i is x[j, i]
     norms: Ptr  # empty; it gives the dtype to compute in
+
+
+@njit(inline=True)
+def stored_lines(b: Stored) -> Mat:
+    return mat(b.x.ptr, b.x.rows * (b.x.cs == 1), b.x.cols, b.x.rs, 1)
+
+
+@njit(inline=True)
+def no_lines(b: Any) -> Mat:
+    return mat(b.norms, 0, 0, 0, 1)
 
 
 @njit

@@ -8,7 +8,17 @@ from fastla._runtime.team import parallel, team_size
 from fastla._runtime.views import Mat, Ptr, block, mat, stack
 from fastla.kernels.gram import mirror_block
 from fastla.kernels.pack import ceil_div, round_up
-from fastla.kernels.panel import BLOCK_BYTES, Formula, Panels, Source, load_panel, panel_of, panel_values, panel_width
+from fastla.kernels.panel import (
+    BLOCK_BYTES,
+    Formula,
+    Panels,
+    Source,
+    load_panel,
+    panel_of,
+    panel_values,
+    panel_width,
+    whole_lines,
+)
 from fastla.kernels.simd import convert, fma, lanes, load, load_first, minimum, reduce_sum, row_pointers, splat, store
 from fastla.kernels.smo.state import (
     ACTIVE,
@@ -154,8 +164,12 @@ def apply_changes(
         _combine(team, ceil_div(v.cols, _SPAN), cache, stored, stored_weights, hits, sums)
         for a in range(targets):
             residual[order[a]] -= sums[order[a]]
-    if misses and targets:
-        many = ints[SOURCE] + state[FIRST]
+    many, lines = ints[SOURCE] + state[FIRST], whole_lines(x)
+    if misses and lines.rows and _READ_CYCLES * lines.cols < s.cycles * targets:
+        _combine(team, ceil_div(lines.cols, _SPAN), lines, computed, weights, misses, sums)
+        for a in range(targets):
+            residual[order[a]] -= sums[many[a]]
+    elif misses and targets:
         sweep(team, f, x, computed, many, weights, sums, mat(cache.ptr, misses, targets, 0, 0), panels)
         for a in range(targets):
             residual[order[a]] -= sums[a]
