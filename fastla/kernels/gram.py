@@ -88,7 +88,9 @@ def _update(panels: Ptr, depth: int, c: Mat, top: int, end: int, add: bool) -> N
                 for r in range(MR):
                     for offset in range(0, NV * step, line):
                         prefetch(out[r] + (j + offset + line - 1))
-                if i + count - j > step:
+                if NV > 2 and step < i + count - j <= 2 * step:
+                    store_tile(out, j, product_tile(depth, sliver, nr, panels + j * depth, nr, None, 2), end - j, add)
+                elif i + count - j > step:
                     store_tile(out, j, product_tile(depth, sliver, nr, panels + j * depth, nr, None, NV), end - j, add)
                 else:
                     store_tile(out, j, product_tile(depth, sliver, nr, panels + j * depth, nr, None, 1), end - j, add)
