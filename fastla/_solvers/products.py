@@ -78,7 +78,7 @@ def _choose(batch: list[int], m: int, n: int, k: int, a: Shape, b: Shape, c: Sha
     if m <= few and b_down == size and (a_along == size or not batch):
         return DOTS, True
     by_rows, by_columns = c_along == size or n == 1, c_down == size or m == 1
-    narrow = n * size <= (NV - 1) * VECTOR_BYTES and by_rows
+    narrow = n * size <= 3 * VECTOR_BYTES and by_rows
     if narrow and n * k * size <= _SMALL_BYTES and (a_along == size or k <= _STREAMS or m * k * size <= _SMALL_BYTES):
         many = math.prod(batch) >= _MANY and b_along == size
         if many or (not batch and m >= _TALL and n > 1):

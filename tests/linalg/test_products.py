@@ -43,7 +43,7 @@ def test_both_sides_of_every_block_size(rng, dtype, orders):
 def test_batches_of_small_matrices(rng, dtype, batches):
     lanes = VECTOR_BYTES // np.dtype(dtype).itemsize
     for m in (1, 4, 5, 8, 9, 12, 13):
-        for n in around(2, lanes, NV * lanes):
+        for n in around(2, lanes, 3 * lanes):
             for k, turned in (1, False), (6, True), (17, False):
                 a, b = (rng.normal(size=(*x, *s)).astype(dtype) for x, s in zip(batches, [(m, k), (k, n)], strict=True))
                 a = a.mT.copy().mT if turned else a
@@ -54,7 +54,7 @@ def test_batches_of_small_matrices(rng, dtype, batches):
 @pytest.mark.parametrize("m", [2047, 2048, 2053])
 def test_tall_times_narrow(rng, dtype, orders, m):
     lanes = VECTOR_BYTES // np.dtype(dtype).itemsize
-    for n in around(2, lanes, (NV - 1) * lanes, NV * lanes):
+    for n in around(2, lanes, 3 * lanes, NV * lanes):
         for k in (5, 32, 33, 8 * n + 1):
             a, b = (rng.normal(size=s).astype(dtype, order=o) for s, o in zip([(m, k), (k, n)], orders, strict=True))
             wider = np.full((m, n + 1), np.nan, dtype)
