@@ -4,6 +4,7 @@ import math
 import numbers
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -117,6 +118,12 @@ def require_finite(values: Any, name: str) -> None:
                 return
     if not (values.size == 0 or (math.isfinite(values.min()) and math.isfinite(values.max()))):
         raise ValueError(f"{name} contains {'NaN' if math.isnan(values.min()) else 'infinity'}.")
+
+
+def require_squares(largest: float, values: Callable[[], Any], name: str) -> None:
+    """Refuse data whose squares all underflow. `values` is asked only if the `largest` mean square leaves doubt."""
+    if largest < 1e-280 and 0 < abs(values()).max() < 1e-140:
+        raise ValueError(f"{name} is too small: its sums of squares underflow float64. Scale it up.")
 
 
 def memory_limit() -> float:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastla._checks import require_squares
 from fastla._solvers.conjugate_gradient import inner
 from fastla._solvers.descent_sources import Columns, Products, SparseColumns, enlarged, padded
 from fastla._solvers.lazy import lazy
@@ -48,7 +49,9 @@ def prefers_products(data: Regression, fits: int) -> bool:
 
 
 def source_of(data: Regression, target: int, whole: bool) -> Products | Columns:
-    return Products.of(data, target) if whole else (SparseColumns if data.sparse else Columns)(data, target)
+    source = Products.of(data, target) if whole else (SparseColumns if data.sparse else Columns)(data, target)
+    require_squares(source.squares.max(), data.sample, "X")
+    return source
 
 
 class Descent:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastla._checks import FLOAT32, FLOAT64, require_memory
+from fastla._checks import FLOAT32, FLOAT64, require_memory, require_squares
 from fastla._solvers.conjugate_gradient import Operator, conjugate_gradient, inner
 from fastla._solvers.design import Design, Gradient, column_statistics
 from fastla._solvers.moments import lapack_threads
@@ -52,6 +52,7 @@ class Newton:
 
     def __init__(self, x: Any, labels: np.ndarray, classes: int, w: np.ndarray, alpha: float, intercept: bool) -> None:
         self.shift, self.variance = column_statistics(x, w, intercept)
+        require_squares(self.variance.max(), lambda: x, "X")
         self.design, self.w, self.intercept = Design(x, self.shift, self.variance), w, intercept
         # No row of positive weight is further from the centre than this, in any column.
         self.x, self.reach = x, np.sqrt(self.variance / np.min(w, where=w > 0, initial=1))

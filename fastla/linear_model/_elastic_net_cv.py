@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
+from fastla._checks import require_squares
 from fastla._estimator import fit_method
 from fastla._runtime.blas import single_blas_thread
 from fastla._runtime.threads import num_threads, threads_for_jobs
@@ -93,7 +94,10 @@ class _DescentCV(DescentRegressor):
         errors, certificates = [], []
         with num_threads(threads_for_jobs(self.n_jobs)), single_blas_thread():
             summaries = data.moments_of([rows for fold in folds for rows in fold]) if whole else None
-            largest = Descent(source_of(data, 0, whole), penalty, positive).largest_l1()
+            source = source_of(data, 0, whole)
+            require_squares(source.total, data.y_peaks, "y")
+            largest = Descent(source, penalty, positive).largest_l1()
+            del source
             alphas = np.array([alpha_grid(self.alphas, self.eps, ratio, largest) for ratio in ratios])
             l1, l2 = alphas * ratios[:, None], alphas * (1 - ratios[:, None])
             results = fold_errors(data, folds, Paths(l1, l2, penalty, positive, self.tol, self.max_iter), summaries)

@@ -11,7 +11,7 @@ from sklearn.metrics import check_scoring, get_scorer_names
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
-from fastla._checks import FLOAT64
+from fastla._checks import FLOAT64, require_squares
 from fastla._estimator import Predictions, fit_method
 from fastla._solvers.design import linear_scores
 from fastla._solvers.least_squares import LeastSquares, Solution, by_penalty
@@ -111,6 +111,7 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
         else:
             folds = folds_of(self.cv, data, route("splitter", "split"))
             scores = np.mean(list(self._fold_scores(data, folds, alphas, vector, score_params)), axis=0)[None]
+        require_squares(0 if data.in_memory else np.abs(scores).max(), data.y_peaks, "y")
         best = np.where(np.isnan(scores), -np.inf, scores).argmax(axis=1)
         solution = by_penalty(partial(solver.solve, tol=0.0 if self.cv is None else _FOLD_GRADIENT / 10), alphas[best])
         self._set_fit(solution.coef, solution.intercept, data.dtype, data.n_targets == 1, vector)

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
+import fastla
 from fastla.linalg import lstsq
 from fastla.linear_model import Lasso, LinearRegression, LogisticRegression, Ridge, RidgeCV, lasso_path
 
@@ -110,3 +111,16 @@ def test_one_heavy_row_does_not_end_a_logistic_fit(rng, classes):
     model = LogisticRegression().fit(X, y, w)
     r = (model.predict_proba(X) - np.eye(classes)[y])[:, -len(model.coef_) :]
     assert np.abs((r.T * w) @ X + model.coef_).max() < 1e-2
+
+
+@pytest.mark.parametrize("shape", [(50, 4), (20, 40)])
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [("Lasso", "X"), ("LassoCV", "X"), ("LogisticRegression", "X"), ("LassoCV", "y"), ("RidgeCV", "y")],
+)
+def test_data_whose_squares_underflow_is_refused(rng, shape, kind, name):
+    X = rng.normal(size=shape)
+    data = {"X": X, "y": np.sign(X[:, 0])}
+    with pytest.raises(ValueError, match=f"{name} is too small"):
+        getattr(fastla, kind)().fit(**data | {name: data[name] * 1e-170})
+    assert not getattr(fastla, kind)().fit(**data | {name: data[name] * 0}).coef_.any()
