@@ -39,6 +39,8 @@ def entries(folder):
         yield model.fit(X, y), method, (X[:3] + 0.1,)
     yield fastla.SVR().fit(sparse.csr_array(X), y), "predict", (X[:3],)
     yield fastla.Linear(4, 2), "__call__", (X[:3].astype(np.float32),)
+    yield fastla.Ridge().partial_fit(X, y), "predict", (X[:3],)
+    yield fastla.MultiHeadAttention(4, 2), "__call__", (X[:3].astype(np.float32),)
     pairs = np.c_[np.arange(30) % 7, np.arange(30) % 11]
     for kind in (fastla.ALS, fastla.ImplicitALS):
         model = kind(n_factors=2, regularization=0.1, random_state=0).fit(pairs, y + 1.0)
