@@ -22,7 +22,7 @@ from fastla._solvers.roots import cholesky_root
 _DIRECT = 300  # the most parameters for which Newton steps are by Cholesky from the start
 LARGEST_DIRECT = 2500  # the order of the largest matrix that is ever factorised
 _MOST_PRODUCTS = 250  # of conjugate gradient, in one Newton step
-_CONTRACTION = 0.45  # of the decrement in a step, without which an old Hessian is replaced
+_CONTRACTION = 0.6  # of the decrement in a step, without which an old Hessian is replaced
 _ROUGH_CONDITION = 3e7  # up to which a Hessian from float32 products serves
 _ROUGH_PRODUCTS = 1 << 23  # below this many, float32 saves no time
 _NEAR, _EXACT = 1e-4, 1e-10  # the decrements between which a step is checked for rows that lose their curvature
