@@ -3,19 +3,14 @@
 from fastla._runtime.jit import njit
 from fastla._runtime.machine import MC, NV
 from fastla._runtime.team import parallel, team_size
-from fastla._runtime.views import Mat, Ptr, block, mat
-from fastla.kernels.pack import ceil_div, round_up
+from fastla._runtime.views import Mat, Ptr, block
+from fastla.kernels.pack import ceil_div, moved, round_up
 from fastla.kernels.product import BLOCK_VECTORS, FULL, multiply_dots, multiply_rows, multiply_tiles
 from fastla.kernels.simd import lanes, maximum, minimum, row_pointers
 from fastla.kernels.tile import product_tile, store_tile
 
 TILES, ROWS, DOTS, SMALL = range(4)
 _TALL, _LOW = 8, 4  # rows of a tile that is one vector wide: 8 sums keep the multipliers busy
-
-
-@njit(inline=True)
-def _moved(m: Mat, offset: int) -> Mat:
-    return mat(m.ptr + offset, m.rows, m.cols, m.rs, m.cs)
 
 
 @njit(inline=True)
@@ -32,7 +27,7 @@ def _item(a: Mat, b: Mat, c: Mat, axes: Mat, item: int) -> tuple[Mat, Mat, Mat]:
         place = item
         if axis + 1 < axes.rows:
             place, item = item % axes[axis, 0], item // axes[axis, 0]
-        a, b, c = _moved(a, place * axes[axis, 1]), _moved(b, place * axes[axis, 2]), _moved(c, place * axes[axis, 3])
+        a, b, c = moved(a, place * axes[axis, 1]), moved(b, place * axes[axis, 2]), moved(c, place * axes[axis, 3])
     return a, b, c
 
 

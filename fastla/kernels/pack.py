@@ -1,7 +1,7 @@
 """Copying operands into the order in which the tile reads them."""
 
 from fastla._runtime.jit import njit
-from fastla._runtime.views import Mat, Ptr
+from fastla._runtime.views import Mat, Ptr, mat
 from fastla.kernels.simd import lanes, load, load_first, minimum, prefetch, row_pointers, store, transpose
 
 
@@ -13,6 +13,11 @@ def ceil_div(a: int, b: int) -> int:
 @njit(inline=True)
 def round_up(a: int, b: int) -> int:
     return (a + b - 1) // b * b
+
+
+@njit(inline=True)
+def moved(m: Mat, offset: int) -> Mat:
+    return mat(m.ptr + offset, m.rows, m.cols, m.rs, m.cs)
 
 
 @njit

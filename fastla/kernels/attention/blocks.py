@@ -11,7 +11,7 @@ from typing import NamedTuple
 from fastla._runtime.jit import njit
 from fastla._runtime.machine import LINE_BYTES, MC, MR, NV, VECTOR_BYTES
 from fastla._runtime.views import Mat, Ptr, block, mat, stack
-from fastla.kernels.pack import round_up
+from fastla.kernels.pack import moved, round_up
 from fastla.kernels.simd import (
     Vec,
     any_lane,
@@ -62,11 +62,6 @@ class Problem(NamedTuple):
     lowest: float  # the least finite number of the dtype
 
 
-@njit(inline=True)
-def _moved(m: Mat, offset: int) -> Mat:
-    return mat(m.ptr + offset, m.rows, m.cols, m.rs, m.cs)
-
-
 @njit
 def select(p: Problem, item: int) -> Problem:
     """The problem with the matrices of one item."""
@@ -75,8 +70,8 @@ def select(p: Problem, item: int) -> Problem:
         place, item = item % p.axes[axis, 0], item // p.axes[axis, 0]
         q, k = q + place * p.axes[axis, 1], k + place * p.axes[axis, 2]
         v, mask = v + place * p.axes[axis, 3], mask + place * p.axes[axis, 4]
-    moved = _moved(p.q, q), _moved(p.k, k), _moved(p.v, v), _moved(p.flags, mask), _moved(p.bias, mask)
-    return Problem(*(moved + p[5:]))
+    shifted = moved(p.q, q), moved(p.k, k), moved(p.v, v), moved(p.flags, mask), moved(p.bias, mask)
+    return Problem(*(shifted + p[5:]))
 
 
 @njit(inline=True)
