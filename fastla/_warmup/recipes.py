@@ -237,4 +237,5 @@ def _recommenders(name: str, s: Sample) -> Results:
         model.fit(pairs, ratings, **({"sample_weight": ratings} if (name, solver) == ("ALS", "cg") else {}))
         yield model.predict(pairs), model.recommend(pairs[:1, 0]), model.recommend(np.unique(pairs[:, 0]))
         yield model.similar_items(pairs[:99, 1]), model.recommend_for_history(pairs[:5, 1], ratings[:5])
-        yield model.fold_in_users(pairs[:9], ratings[:9]), model.fold_in_items(pairs[:9], ratings[:9])
+        model.fold_in_users(pairs[:999], ratings[:999]).fold_in_items(pairs[:999], ratings[:999])
+        yield model.user_factors_, model.item_factors_, model.recommend(np.unique(pairs[:, 0]))
