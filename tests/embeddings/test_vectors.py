@@ -88,7 +88,7 @@ def test_round_trip(model, tmp_path, monkeypatch, name, form, block):
         (b"a 1 2\nb 1 1e50\n", "entry 2, 'b'"),
         (b"a,1,2\n", "line 1"),
         ("a 1 2\n".encode("utf-16"), "UTF-8"),
-        (gzip.compress(TEXT)[:-12], "ended"),
+        (gzip.compress(TEXT, mtime=0)[:-12], "ended"),
         (b"\xba\x16\x4f\x2f\x0c\0\0\0", "fastText model"),
     ],
 )
