@@ -60,7 +60,7 @@ def test_compare_on_each_kind_of_file(tmp_path, capsys):
         ("crlf", b"1 1:2 3:4\r\n\r\n-1 2:5  \r\n"),
         ("bom", b"\xef\xbb\xbf+1 1:2 3:4\n-1 2:5"),
         ("cr", b"# note\r1\t1:2\t3:4\r-1 2:5\r"),
-        ("data.gz", gzip.compress(b"1 0:2 2:4\n-1 1:5\n")),
+        ("data.gz", gzip.compress(b"1 0:2 2:4\n-1 1:5\n", mtime=0)),
     ],
 )
 def test_svmlight_as_people_save_it(tmp_path, name, content):
@@ -76,7 +76,7 @@ def test_svmlight_as_people_save_it(tmp_path, name, content):
         ("text.npz", b"1 1:2", "as an .npz file"),
         ("table.csv", b"a,b\n1,2\n", "as an svmlight file"),
         ("empty", b"", "at least one row"),
-        ("cut.gz", gzip.compress(b"1 1:2\n" * 99)[:-9], "ended before"),
+        ("cut.gz", gzip.compress(b"1 1:2\n" * 99, mtime=0)[:-9], "ended before"),
         ("names.npz", {"features": X}, "needs the arrays X and y"),
         ("short.npz", {"X": X, "y": Y[1:]}, "X has 150 rows"),
         ("nan.npz", {"X": X * np.nan, "y": Y}, "X contains NaN"),
