@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastla._runtime.jit import njit
-from fastla._runtime.machine import MC, NV
+from fastla._runtime.machine import MC, NV, PANEL_VECTORS
 from fastla._runtime.team import parallel, team_size
 from fastla._runtime.views import Mat, Ptr, block, mat, stack
 from fastla.kernels.gram import mirror_block
@@ -19,7 +19,19 @@ from fastla.kernels.panel import (
     panel_width,
     whole_lines,
 )
-from fastla.kernels.simd import convert, fma, lanes, load, load_first, minimum, reduce_sum, row_pointers, splat, store
+from fastla.kernels.simd import (
+    convert,
+    fma,
+    lanes,
+    load,
+    load_first,
+    maximum,
+    minimum,
+    reduce_sum,
+    row_pointers,
+    splat,
+    store,
+)
 from fastla.kernels.smo.state import (
     ACTIVE,
     APPLIED,
@@ -47,7 +59,7 @@ from fastla.kernels.smo.state import (
     is_free,
 )
 
-_READ_CYCLES = 0.4  # for a cached kernel value
+READ_CYCLES = 0.4  # for a cached kernel value
 _SPAN = 2048  # columns of the cache in one task
 _TASK_ROWS = 16 * MC  # rows that repay loading a panel
 
@@ -62,6 +74,7 @@ def _sweep(
     many: Ptr,
     group: int,
     span: int,
+    half: bool,
     weights: Ptr,
     sums: Ptr,
     out: Mat,
@@ -69,8 +82,8 @@ def _sweep(
 ) -> None:
     values, panel, groups = stack(out, BLOCK_BYTES), panel_of(panels, worker), ceil_div(out.rows, group)
     width, top, start = panel_width(values), task % groups * group, task // groups * span
-    end = minimum(start + span, out.cols)
-    for first in range(top, minimum(top + group, out.rows), width):
+    start, end = maximum(start, top * half), minimum(start + span, out.cols)
+    for first in range(top, minimum(top + group, out.rows) if start < end else 0, width):
         count = minimum(width, out.rows - first)
         load_panel(x, few + first, count, panel)
         for t in range(start, end, MC):
@@ -78,6 +91,8 @@ def _sweep(
             panel_values(x, many + t, m, x, panel, count, f, True, values)
             if out.cs:
                 mirror_block(mat(values, m, count, width, 1), block(out, first, t, count, m))
+                for i in range(maximum(first + width - t, 0), minimum(m, out.rows - t) * half):
+                    store(out[t + i] + first, load(values + i * width, PANEL_VECTORS))
                 continue
             for i in range(m):
                 total = convert(splat(values, 0, NV), np.float64)
@@ -89,15 +104,18 @@ def _sweep(
 
 @njit
 def sweep(
-    team: Ptr, f: Formula, x: Source, few: Ptr, many: Ptr, weights: Ptr, sums: Ptr, out: Mat, panels: Panels
+    team: Ptr, f: Formula, x: Source, few: Ptr, many: Ptr, half: bool, weights: Ptr, sums: Ptr, out: Mat, panels: Panels
 ) -> None:
-    """``out[i, j] = k(few[i], many[j])``. If ``out.cs`` is 0, nothing is stored, and ``sums = weights @ out``."""
+    """``out[i, j] = k(few[i], many[j])``. If ``out.cs`` is 0, nothing is stored, and ``sums = weights @ out``.
+
+    With `half`, `many` begins with `few`, and one triangle of that square is computed.
+    """
     workers, group = team_size(team), panel_width(out) if out.cs else out.rows
     if out.rows:
         pieces = minimum(4 * workers, round_up(out.cols // _TASK_ROWS + 1, 1 if out.cs else workers))
         span = round_up(ceil_div(out.cols, pieces if workers > 1 else 1), MC)
         tasks = ceil_div(out.rows, group) * ceil_div(out.cols, span)
-        _sweep(team, tasks, f, x, few, many, group, span, weights, sums, out, panels)
+        _sweep(team, tasks, f, x, few, many, group, span, half, weights, sums, out, panels)
 
 
 @parallel
@@ -137,7 +155,7 @@ def apply_changes(
     weights, stored_weights, sums = floats[WEIGHTS], floats[OTHER_WEIGHTS], floats[SUMS]
     begin, end = state[APPLIED], minimum(state[APPLIED] + s.chunk, state[PENDING])
     order, targets = ints[ORDER] + state[FIRST], state[LAST] - state[FIRST]
-    use_cache, fresh = cache.rows > 0 and _READ_CYCLES * v.cols < s.cycles * targets, 0
+    use_cache, fresh = cache.rows > 0 and READ_CYCLES * v.cols < s.cycles * targets, 0
     if use_cache and targets == state[ACTIVE]:
         # A free variable will move again, and every row needs its kernel value in the end: store its whole row.
         if cache.rows < minimum(v.cols, state[CACHE_USED] + end - begin):
@@ -148,7 +166,7 @@ def apply_changes(
             wanted = cache.rows >= v.cols or is_free(v[BETA][p], v[LOWER][p], v[UPPER][p])
             if cached_at[p] < 0 and wanted and used + fresh < cache.rows:
                 cached_at[p], ints[OWNER][used + fresh], computed[fresh], fresh = used + fresh, p, rows[p], fresh + 1
-        sweep(team, f, x, computed, rows, weights, sums, block(cache, used, 0, fresh, v.cols), panels)
+        sweep(team, f, x, computed, rows, False, weights, sums, block(cache, used, 0, fresh, v.cols), panels)
         state[CACHE_USED] = used + fresh
     hits = misses = 0
     for c in range(begin, end):
@@ -165,13 +183,13 @@ def apply_changes(
         for a in range(targets):
             residual[order[a]] -= sums[order[a]]
     many, lines = ints[SOURCE] + state[FIRST], whole_lines(x)
-    if misses and lines.rows and _READ_CYCLES * lines.cols < s.cycles * targets:
+    if misses and lines.rows and READ_CYCLES * lines.cols < s.cycles * targets:
         _combine(team, ceil_div(lines.cols, _SPAN), lines, computed, weights, misses, sums)
         for a in range(targets):
             residual[order[a]] -= sums[many[a]]
     elif misses and targets:
-        sweep(team, f, x, computed, many, weights, sums, mat(cache.ptr, misses, targets, 0, 0), panels)
+        sweep(team, f, x, computed, many, False, weights, sums, mat(cache.ptr, misses, targets, 0, 0), panels)
         for a in range(targets):
             residual[order[a]] -= sums[a]
     state[APPLIED] = end
-    return (fresh * v.cols + misses * targets) * s.cycles + hits * v.cols * _READ_CYCLES
+    return (fresh * v.cols + misses * targets) * s.cycles + hits * v.cols * READ_CYCLES

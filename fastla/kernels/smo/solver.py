@@ -11,7 +11,7 @@ from fastla.kernels.panel import Formula, Panels, Source
 from fastla.kernels.simd import lanes, maximum, minimum, prefetch
 from fastla.kernels.smo.block import PAD_VECTORS, place, take_pair_steps
 from fastla.kernels.smo.newton import take_newton_steps
-from fastla.kernels.smo.residuals import apply_changes, sweep
+from fastla.kernels.smo.residuals import READ_CYCLES, apply_changes, sweep
 from fastla.kernels.smo.select import choose, score, shrink, unshrink
 from fastla.kernels.smo.state import (
     ABSOLUTES,
@@ -110,18 +110,19 @@ def _bias(v: Mat, top: float, bottom: float, floats: Mat) -> float:
 
 @njit
 def _load_block(
-    team: Ptr, f: Formula, x: Source, rows: Ptr, k: Mat, ints: Mat, cache: Mat, sums: Ptr, panels: Panels
+    team: Ptr, f: Formula, x: Source, cycles: float, rows: Ptr, k: Mat, ints: Mat, cache: Mat, sums: Ptr, panels: Panels
 ) -> int:
     """Fill `k` for the members, put in LIST with those that are not cached first. Returns how many those are."""
     chosen, sources, front, back = ints[LIST], ints[OTHER_LIST], 0, k.rows
     cached_at, line_cells = ints[CACHED_AT], LINE_BYTES * lanes(cache) // VECTOR_BYTES
+    gather = k.rows + READ_CYCLES * minimum(cache.cols, k.rows * line_cells) < cycles * k.rows / 2
     for a in range(k.rows):
         p = ints[MEMBER][a]
-        if cached_at[p] < 0:
+        if cached_at[p] < 0 or not gather:
             chosen[front], sources[front], front = p, rows[p], front + 1
         else:
             chosen[back - 1], sources[back - 1], back = p, rows[p], back - 1
-    sweep(team, f, x, sources, sources, sums, sums, block(k, 0, 0, front, k.rows), panels)
+    sweep(team, f, x, sources, sources, True, sums, sums, block(k, 0, 0, front, k.rows), panels)
     for a in range(k.rows):
         line = k[a]
         if a >= front:
@@ -240,7 +241,7 @@ def _work(
             size = choose(v, size, top, bottom, ints, floats)
             columns = round_up(size, PAD_VECTORS * lanes(cache))
             k = mat(aligned(space.block[slot]), size, columns, columns + PAD_VECTORS * lanes(cache), 1)
-            spent += _load_block(team, f, x, rows, k, ints, cache, floats.ptr, panels) * size * s.cycles
+            spent += _load_block(team, f, x, s.cycles, rows, k, ints, cache, floats.ptr, panels) * size * s.cycles
             tol = maximum(0.9 * goal, gap * (0.1 if size < state[ACTIVE] else 1e-4))
             steps = _solve_block(v, k, s.epsilon, (top - bottom) / 2, tol, limit, ints, floats, factors, slot)
             report[ITERATIONS] += steps
