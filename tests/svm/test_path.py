@@ -110,3 +110,19 @@ def test_folds_that_take_turns_score_as_they_do_alone(monkeypatch):
     fits = [SVCCV(Cs=[0.3, 3, 30], scoring="roc_auc", n_jobs=n).fit(X, X[:, 0] * X[:, 1] > 0) for n in (1, 2, 3, 4)]
     assert all(np.array_equal(fit.scores_, fits[0].scores_) for fit in fits)
     assert fits[0].best_score_ > 0.95
+
+
+@pytest.mark.parametrize("Cs", [[0.001, 0.01, 0.1], [0.3, 0.4, 1, 30], [30, 100, 3000]])
+def test_a_warm_start_is_feasible_whatever_share_is_free(blobs, rng, Cs):
+    X, y = blobs(400, 8)
+    weights = np.where(y == y[0], 5, 1) * rng.uniform(0.2, 1, len(y))
+    for model in svc_path(X, y, Cs, sample_weight=weights, tol=1e-7):
+        assert abs(model.dual_coef_.sum()) < 1e-10 * model.C
+        assert violation(model, X, y, weights) <= 1e-7
+
+
+def test_a_separating_model_is_carried_to_a_larger_C_without_a_step(blobs):
+    X, y = blobs(200, 40)
+    first, second = svc_path(X, y, [1000, 10_000])
+    assert np.abs(first.dual_coef_).max() < 1000
+    assert second.n_iter_[0] == 0

@@ -13,13 +13,13 @@ from fastla.kernels.smo.block import PAD_VECTORS, place, take_pair_steps
 from fastla.kernels.smo.newton import take_newton_steps
 from fastla.kernels.smo.residuals import READ_CYCLES, apply_changes, sweep
 from fastla.kernels.smo.select import choose, score, shrink, unshrink
+from fastla.kernels.smo.start import begin
 from fastla.kernels.smo.state import (
     ABSOLUTES,
     ACTIVE,
     APPLIED,
     BETA,
     BIAS,
-    CACHE_USED,
     CACHED_AT,
     CHANGE,
     CHANGED,
@@ -44,8 +44,6 @@ from fastla.kernels.smo.state import (
     LOCAL_UPPER,
     LOWER,
     MEMBER,
-    MEMBERS,
-    ORDER,
     OTHER_LIST,
     PENDING,
     PROBLEM,
@@ -53,13 +51,10 @@ from fastla.kernels.smo.state import (
     RECORD_STEP,
     RESIDUAL,
     RISE,
-    SAVED_COUNT,
-    SOURCE,
     SQUARES,
     STATE,
     STUCK,
     TALLY,
-    TARGET,
     UPPER,
     Batch,
     Settings,
@@ -69,33 +64,6 @@ from fastla.kernels.smo.state import (
 
 NEXT_CHAIN, PAUSED, FINISHED, FIRST_SLOT = range(4)  # entries of `control`
 _BURSTS, _BURST = 6, 6  # a round takes at most this many bursts, of this many pair steps a member
-
-
-@njit
-def _begin(v: Mat, rows: Ptr, stale: Ptr, growth: float, ints: Mat, floats: Mat) -> None:
-    """Make every row active, and queue the whole of b for the stale ones."""
-    state, beta, residual, front, count, l1, l2 = ints[STATE], v[BETA], v[RESIDUAL], 0, 0, 0.0, 0.0
-    for p in range(v.cols):
-        if growth:  # b scales with the bounds, and so does Kb
-            old, target = beta[p - v.cols], v[TARGET][p]
-            residual[p] = target - growth * (target - residual[p - v.cols])
-            beta[p] = minimum(maximum(growth * old, v[LOWER][p]), v[UPPER][p])
-            if old == v[UPPER][p - v.cols] or old == v[LOWER][p - v.cols]:
-                beta[p] = v[UPPER if old == v[UPPER][p - v.cols] else LOWER][p]
-        else:
-            ints[CACHED_AT][p] = -1
-        if stale[p]:
-            front, residual[p] = front + 1, v[TARGET][p]
-        ints[CHANGED][count], floats[CHANGE][count] = p, beta[p]
-        count, l1, l2 = count + (beta[p] != 0), l1 + abs(beta[p]), l2 + beta[p] * beta[p]
-    at, back = 0, front
-    for p in range(v.cols):
-        a = at if stale[p] else back
-        ints[ORDER][a], ints[SOURCE][a], at, back = p, rows[p], at + (stale[p] != 0), back + (stale[p] == 0)
-    state[DEPTH] = state[SAVED_COUNT] = state[MEMBERS] = state[APPLIED] = state[FIRST] = state[STUCK] = 0
-    state[ACTIVE], state[LAST], state[PENDING] = v.cols, front, count if front else 0
-    state[CACHE_USED], tally = state[CACHE_USED] if growth else 0, floats[TALLY]
-    tally[ABSOLUTES], tally[SQUARES], tally[RECORD_GAP] = l1, l2, INF
 
 
 @njit
@@ -212,7 +180,7 @@ def _work(
         v, cache = block(batch.values, 0, first, 5, n), mat(space.cache[slot], minimum(s.cache_cells // n, n), n, n, 1)
         spent += 30.0 * n
         if starting:
-            _begin(v, rows, batch.stale + first, report[GROWTH], ints, floats)
+            begin(v, rows, batch.stale + first, report[GROWTH], ints, floats)
             starting = False
         if state[APPLIED] < state[PENDING]:
             spent += apply_changes(team, f, x, s, v, rows, ints, floats, cache, panels)
