@@ -13,10 +13,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from fastla._estimator import class_labels, fit_method, target_vector
+from fastla._solvers.svm.calibration import fit_sigmoid
 from fastla._solvers.svm.duals import Classes, Solution, classify
 from fastla._solvers.svm.precision import KernelData
 from fastla.svm._base import POSITIVE_C, BaseSVM, documented, joined
-from fastla.svm._folds import held_out_scores, tally
+from fastla.svm._folds import held_out_scores, stratified_folds, tally
 from fastla.svm._kernel import KernelSpec, kernel_data, kernel_spec
 
 
@@ -90,9 +91,6 @@ class BaseSVC(ClassifierMixin, BaseSVM):
 
     def _calibrate(self, data: KernelData, whole: Solution, task: Classes, C: float, weights: Any) -> np.ndarray:
         """The slope and offset of each class's sigmoid, fitted to held-out scores as `CalibratedClassifierCV` does."""
-        from sklearn.calibration import _sigmoid_calibration
-        from sklearn.model_selection import StratifiedKFold
-
         count = len(task.counts)
         scores = np.empty((len(task.rows), count if count > 2 else 1))
         labels = np.repeat(np.arange(count), task.counts)
@@ -101,16 +99,16 @@ class BaseSVC(ClassifierMixin, BaseSVM):
             scores[lone] = held_out_scores(data, [whole], task.rows[lone])[0]
         if len(places := np.flatnonzero(~lone)):
             places = places[np.argsort(task.rows[places])]
-            folds, seed = min(5, task.counts[task.counts > 1].min()), self.random_state
-            splits = StratifiedKFold(folds, shuffle=seed is not None, random_state=seed).split(places, labels[places])
-            tests = [places[test] for _, test in splits]
-            kept = [np.setdiff1d(np.arange(len(labels)), test) for test in tests]
+            splits = min(5, task.counts[task.counts > 1].min())
+            folds = stratified_folds(labels[places], splits, self.random_state)
+            tests = [places[folds == fold] for fold in range(splits)]
+            kept = [np.bincount(test, minlength=len(labels)) == 0 for test in tests]
             tasks = [Classes(task.rows[keep], np.bincount(labels[keep]), task.weights[keep]) for keep in kept]
             paths = classify(data, tasks, np.array([C], float), self._options(), self.verbose)
             for test, path in zip(tests, paths, strict=True):
                 scores[test] = held_out_scores(data, path, task.rows[test])[0]
-        each = None if weights is None else weights[task.rows]
-        return np.array([_sigmoid_calibration(s, labels == c, each) for c, s in enumerate(scores.T, int(count == 2))])
+        each = np.ones(len(labels)) if weights is None else weights[task.rows]
+        return np.array([fit_sigmoid(s, labels == c, each) for c, s in enumerate(scores.T, int(count == 2))])
 
     def _scores(self, X: Any, soft: bool) -> Iterator[np.ndarray]:
         pieces, count = self._pieces(X), len(self.classes_)

@@ -1,6 +1,9 @@
-"""Scoring held-out training rows."""
+"""Holding out training rows, and scoring them."""
+
+from typing import Any
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 from fastla._solvers.expansion import Expansion
 from fastla._solvers.space import shifted
@@ -21,6 +24,17 @@ def tally(decisions: np.ndarray, classes: int, soft: bool) -> np.ndarray:
     votes = np.empty((len(decisions), classes))
     vote(decisions, soft, votes)
     return votes
+
+
+def stratified_folds(labels: np.ndarray, count: int, seed: Any) -> np.ndarray:
+    """Each row's test fold in `StratifiedKFold`, shuffled if there is a seed. Its checks would outlast a small fit."""
+    folds, dealt = np.empty(len(labels), np.int64), 0
+    random = None if seed is None else check_random_state(seed)
+    for label in dict.fromkeys(labels.tolist()):
+        rows = np.flatnonzero(labels == label)
+        hand, dealt = np.sort(np.arange(dealt, dealt + len(rows)) % count), dealt + len(rows)
+        folds[rows] = hand if random is None else random.permutation(hand)
+    return folds
 
 
 def held_out_scores(data: KernelData, path: list[Solution], rows: np.ndarray) -> list[np.ndarray]:
