@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,7 +83,8 @@ class Call:
             return self.make(sample(setting._replace(rows=scaled(setting.rows, scale))))
 
         measure = self.measure if isinstance(self.measure, Measure) else self.measure(setting)
-        return Case(f"{self.name}/{label}", str(setting), make, self.ours, self.peers, measure, 1)
+        case = Case(f"{self.name}/{label}", str(setting), make, self.ours, self.peers, measure, 1)
+        return replace(case, power=self.power, memory_power=self.memory_power)
 
 
 def _in_float64(value: Any) -> Any:

@@ -55,3 +55,5 @@ class Case:
     flops: Callable[[Any], float] | None = None
     dtype: str = "float32"  # of those operations
     traffic: Callable[[Any], float] | None = None  # the bytes that any method must read, if that is the bound
+    power: float = 1  # time may grow as this power of the scale
+    memory_power: float = 1

@@ -59,11 +59,31 @@ def load(name: str) -> tuple[Any, np.ndarray]:
     return transformer.fit_transform(X[order].astype(np.float64)), y[order]
 
 
+def first_rows(X: Any, y: np.ndarray, count: int) -> tuple[Any, np.ndarray]:
+    """Rows beyond the last are made up: each takes a third of its columns from another row with about the same y."""
+    rng, parts = np.random.default_rng(0), [X[:count]]
+    for start in range(len(y), count, len(y)):
+        order, partner = np.lexsort((rng.random(len(y)), y)), np.empty(len(y), int)
+        partner[order] = np.roll(order, 1)
+        taken, own, other = rng.random(X.shape[1]) < 1 / 3, X[: count - start], X[partner[: count - start]]
+        parts.append(
+            own.multiply(~taken) + other.multiply(taken) if sparse.issparse(X) else np.where(taken, other, own)
+        )
+    if len(parts) == 1:
+        return parts[0], y[:count]
+    return sparse.vstack(parts, "csr") if sparse.issparse(X) else np.vstack(parts), np.resize(y, count)
+
+
+def whole(name: str, scale: float, least: int = 100) -> tuple[Any, np.ndarray]:
+    """A set with its number of rows times `scale`."""
+    X, y = load(name)
+    return first_rows(X, y, scaled(len(y), scale, least))
+
+
 def split(name: str, train: int, test: int, scale: float = 1) -> Split:
     """The first `train` rows, times `scale`, and the last `test`."""
     X, y = load(name)
-    train = min(scaled(train, scale), len(y) - test)
-    return Split(X[:train], y[:train], X[len(y) - test :], y[len(y) - test :])
+    return Split(*first_rows(X[:-test], y[:-test], scaled(train, scale)), X[-test:], y[-test:])
 
 
 def _stand_in(name: str, rng: np.random.Generator) -> tuple[Any, np.ndarray]:

@@ -16,7 +16,7 @@ import fastla
 from bench.call import DENSE, SPARSE, Call, Setting
 from bench.case import default_scale, matching
 from bench.cases import CALLS
-from bench.timing import PAUSE, best_time, duration, peak_bytes, race, rival, warn_of_held_blas
+from bench.timing import PAUSE, duration, race, rival, warn_of_held_blas
 
 # Each dtype meets each layout, and each is small, odd, tall or wide somewhere. Only the last also runs on one thread.
 _SETTINGS = [
@@ -32,7 +32,6 @@ _SHAPES = "100x10", "101x403", "997x37", "20011x7", "5003x97"
 _DTYPES = "float32", "float64"
 _TURN = 0.01
 _SHARE, _SECONDS = 1.1, 10e-6  # what a call may take beyond its twin
-_TIME_SLACK, _MEMORY_SLACK = 2, 1.3  # on the growth that an algorithm needs: larger input leaves the cache
 
 
 class Row(NamedTuple):
@@ -59,30 +58,11 @@ def compare(call: Call, settings: list[Setting], threads: int, options: argparse
     return rows
 
 
-def growth(call: Call, scale: float) -> Row:
-    """fastla's time and memory at ten times the rows, and what more threads gain there."""
-    small = Setting(
-        max(100, round(scale * (3000 * call.share if call.power == 1 else 300))), 32, layout=call.layouts[0]
-    )
-    seconds, memory = [], []
-    for setting in small, small._replace(rows=10 * small.rows):
-        run = call.ours(call.case("", setting).make(1))
-        run()  # compiles
-        seconds.append(best_time(run, _TURN)[0])
-        memory.append(peak_bytes(run))
-    with fastla.num_threads(1):
-        gain = best_time(run, _TURN)[0] / seconds[1]
-    slower, larger = seconds[1] / seconds[0], memory[1] / max(memory[0], 1 << 16)
-    text = (
-        f"{call.name:45} {small.rows:6} {slower:7.1f} {10**call.power:5.0f} {larger:7.1f} {10**call.memory_power:5.0f} "
-        f"{duration(seconds[1]):>9} {memory[1] / 2**20:8.1f} {gain:7.2f}"
-    )
-    return Row(max(slower / 10**call.power / _TIME_SLACK, larger / 10**call.memory_power / _MEMORY_SLACK), text)
-
-
-def show(title: str, header: str, rows: list[Row], top: int) -> None:
+def show(rows: list[Row], top: int) -> None:
     """Print every miss and wrong answer, and the next worst up to `top` rows."""
-    print(f"\n{title}: {sum(row.excess > 1 for row in rows)} of {len(rows)} miss (!)\n  {header}")
+    title = "fastla's time over the fastest peer's, which may be 10% and 10 us less"
+    print(f"\n{title}: {sum(row.excess > 1 for row in rows)} of {len(rows)} miss (!)")
+    print(f"  {'ratio':>6}  {'call':45} {'input':19} threads  {'fastla':>8} {'peer':>8}")
     for place, row in enumerate(sorted(rows, key=lambda row: (row.wrong, row.excess), reverse=True)):
         if place < top or row.excess > 1 or row.wrong:
             print("!" if row.excess > 1 else " ", row.text)
@@ -102,7 +82,6 @@ def _arguments() -> argparse.ArgumentParser:
     parser.add_argument("--scale", type=float, default=default_scale(), help="a factor on the rows")
     parser.add_argument("--rounds", type=int, default=1, help="interleaved rounds; use 3 to confirm a miss")
     parser.add_argument("--top", type=int, default=25, help="rows to print, if fewer miss")
-    parser.add_argument("--no-growth", action="store_true", help="leave out the check at ten times the rows")
     grid = parser.add_argument_group("a full grid", "With any of these, every combination runs.")
     grid.add_argument("--full", action="store_true")
     grid.add_argument("--shapes", nargs="+", type=shape, metavar="ROWSxCOLUMNS", help="used exactly, never scaled")
@@ -132,12 +111,10 @@ def main(arguments: list[str] | None = None) -> int:
         print(*names, sep="\n")
         return 0
     warn_of_held_blas()
-    speeds, growths, failed, pools = list[Row](), list[Row](), list[str](), ThreadpoolController()
+    speeds, failed, pools = list[Row](), list[str](), ThreadpoolController()
     for name in names:
         start = time.perf_counter()
         try:
-            if not options.no_growth:
-                growths.append(growth(CALLS[name], options.scale))
             for threads, settings in sorted(_plan(options).items(), reverse=True):
                 with fastla.num_threads(threads), pools.limit(limits=threads):
                     speeds += compare(CALLS[name], settings, threads, options)
@@ -145,11 +122,7 @@ def main(arguments: list[str] | None = None) -> int:
             traceback.print_exc()
             failed.append(name)
         print(f"{name} ({time.perf_counter() - start:.1f} s)", end=" ", file=sys.stderr, flush=True)
-    header = f"{'ratio':>6}  {'call':45} {'input':19} threads  {'fastla':>8} {'peer':>8}"
-    show("fastla's time over the fastest peer's, which may be 10% and 10 us less", header, speeds, options.top)
-    if growths:
-        header = f"{'call':45} {'rows':>6} {'time x':>7} needs memory x needs {'time':>8} {'MiB':>8} threads x"
-        show("At ten times the rows", header, growths, options.top)
+    show(speeds, options.top)
     if failed:
         print(f"\nFailed: {', '.join(failed)}")
     return int(bool(failed) or any(row.wrong for row in speeds))

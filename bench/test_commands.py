@@ -7,10 +7,13 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import fastla
-from bench import compare, report, sweep
+from bench import compare, growth, report, sweep
+from bench.call import dense
 from bench.cases import CALLS, WORKLOADS
+from bench.data import first_rows
 
 METHODS = {"fit", "partial_fit", "predict", "predict_proba", "transform", "inverse_transform", "forward", "step"}
 NOT_TIMED = {"get_num_threads", "num_threads", "set_num_threads", "warmup", "SVCCV.predict_proba"}
@@ -26,17 +29,29 @@ def test_every_public_call_has_a_row():
 
 
 def test_the_sweep_reports_a_wrong_answer(monkeypatch, capsys):
-    arguments = ["matmul", "--shapes", "100x5", "--layouts", "F", "--dtypes", "float64", "--no-growth"]
+    arguments = ["matmul", "--shapes", "100x5", "--layouts", "F", "--dtypes", "float64"]
     assert sweep.main(arguments) == 0
     monkeypatch.setattr(fastla, "matmul", lambda a, b: a @ b * 1.00001)
     assert sweep.main(arguments) == 1
     assert "WRONG" in capsys.readouterr().out
 
 
-def test_the_sweep_sees_memory_that_grows_too_fast():
-    call = replace(CALLS["matmul"], ours=lambda inputs: lambda: np.empty((len(inputs[0][0]),) * 2))
-    row = sweep.growth(call, 0.1)
-    assert row.excess > 7
+@pytest.mark.parametrize(("power", "mark"), [(1, "!"), (2, " ")])
+def test_memory_that_grows_too_fast_is_marked(power, mark):
+    case = replace(growth.cases()["matmul"], ours=lambda inputs: lambda: np.empty((len(inputs[0][0]),) * 2))
+    measured = growth.measure(case, 0.01)._replace(seconds=[1, 1])
+    assert growth.row("matmul", replace(case, memory_power=power), measured)[0] == mark
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
+def test_made_up_rows_mix_rows_of_one_class(form):
+    y = np.arange(200) % 2
+    X = 1000 * y[:, None] + np.arange(200.0)[:, None] + np.zeros(30)
+    rows, labels = first_rows(form(X), y, 530)
+    rows = dense(rows)
+    assert np.array_equal(rows[:200], X)
+    assert len(np.unique(rows, axis=0)) == len(labels) == 530
+    assert np.mean(rows // 1000 == labels[:, None]) > 0.99
 
 
 @pytest.mark.parametrize("slowdown", [1, 1.2])

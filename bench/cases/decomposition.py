@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bench.case import Case, Entrant, Measure
-from bench.data import Split, load, scaled, split
+from bench.data import Split, split, whole
 
 _LDA = "LinearDiscriminantAnalysis"
 _SCATTERS = {"pca-tall": "float32", "lda": "float64"}  # fits whose work is the half of X'X
@@ -42,9 +42,8 @@ def _images(rows: int, dtype: type, scale: float, test: int = 2000) -> Split:
 
 
 def _whole(name: str, scale: float) -> Split:
-    X, y = load(name)
-    rows = scaled(len(y), scale, 400)
-    return Split(X[:rows], y[:rows], X[:rows], y[:rows])
+    X, y = whole(name, scale, 400)
+    return Split(X, y, X, y)
 
 
 def _pixels(scale: float) -> Split:
@@ -86,7 +85,7 @@ _ONE: dict[str, dict[str, Any]] = {"scikit-learn": {}}
 _SOLVERS = {f"scikit-learn {solver}": {"eigen_solver": solver} for solver in ("arpack", "randomized")}
 _LSQR = {"scikit-learn lsqr": {"solver": "lsqr"}}
 _MNIST, _NEWS = partial(_whole, "mnist"), partial(_whole, "20newsgroups")
-_FEW, _MANY = partial(_images, 5000, np.float64), partial(_images, 60_000, np.float64, test=10_000)
+_MANY = partial(_images, 60_000, np.float64, test=10_000)
 
 CASES = [
     *_cases("pca-tall", "MNIST 70,000, float32, k=50", _MNIST, _KEPT, 1.3, "PCA", _BOTH, n_components=50),
@@ -95,7 +94,7 @@ CASES = [
     *_cases(
         "kernel-pca",
         "MNIST 5,000, float64, RBF, k=20",
-        _FEW,
+        lambda scale: _images(5000, np.float64, min(scale, scale**0.5)),  # the kernel matrix grows with the scale
         _EIGENVALUES,
         3,
         "KernelPCA",

@@ -1,6 +1,7 @@
 """Matrix products."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 import fastla
 from bench.case import Case, Measure
-from bench.data import load, scaled
+from bench.data import scaled, whole
 
 Pair = tuple[np.ndarray, np.ndarray]
 
@@ -47,12 +48,14 @@ def _product(
 
 
 def _images(scale: float) -> Pair:
-    X = load("mnist")[0][: scaled(70_000, scale)]
+    X = whole("mnist", scale)[0]
     return X.T, X
 
 
+_LARGE = _product("matmul-large", "3,072 cubed, float32", lambda s: _normal(*[(scaled(3072, s**0.5),) * 2] * 2), 1)
+
 CASES = [
-    _product("matmul-large", "3,072 cubed, float32", lambda s: _normal(*[(scaled(3072, s**0.5),) * 2] * 2), 1),
+    replace(_LARGE, power=1.5),
     _product(
         "matmul-batched",
         "20,000 of 16 x 16, float32",

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from bench.case import ROOT, Case, Entrant, Measure
-from bench.data import load, scaled
+from bench.data import scaled, whole
 from fastla import get_num_threads
 
 OURS, SKLEARN, INTELEX = "fastla.linear_model", "sklearn.linear_model", "sklearnex.linear_model"
@@ -61,22 +61,21 @@ def _adelie(problem: Problem) -> Callable[[], Any]:
 
 
 def _pixels(scale: float, **params: Any) -> Problem:
-    X, y = load("mnist")
-    n = scaled(len(y), scale, 2000)
-    return Problem(X[:n, 200:600].astype(np.float64), y[:n].astype(np.float64), params)
+    X, y = whole("mnist", scale, 2000)
+    return Problem(X[:, 200:600].astype(np.float64), y.astype(np.float64), params)
 
 
 def _lasso(name: str, scale: float) -> Problem:
-    X, y = load(name)
-    n = scaled(len(y), scale, 300)
-    X, y = X[:n], np.where(y[:n] < (y.max() + 1) / 2, 1.0, -1.0)
+    X, y = whole(name, scale, 300)
+    y = np.where(y < (y.max() + 1) / 2, 1.0, -1.0)
     X = sparse.csc_matrix(X) if sparse.issparse(X) else np.asfortranarray(X)
     return Problem(X, y, {"alpha": np.abs(X.T @ (y - y.mean())).max() / len(y) / (100 if scale >= 1 else 10)})
 
 
 def _correlated(scale: float, **params: Any) -> Problem:
     rng = np.random.default_rng(0)
-    n, p = scaled(500, scale, 60), scaled(5000, scale, 200)
+    side = min(scale, scale**0.5)  # X grows with the scale
+    n, p = scaled(500, side, 60), scaled(5000, side, 200)
     X = np.asfortranarray(rng.normal(size=(n, p)))
     for j in range(1, p):
         X[:, j] = 0.6 * X[:, j - 1] + 0.8 * X[:, j]
@@ -87,9 +86,8 @@ def _correlated(scale: float, **params: Any) -> Problem:
 
 
 def _adult(scale: float) -> Problem:
-    X, y = load("adult")
-    n = scaled(len(y), scale, 1000)
-    return Problem(np.ascontiguousarray(X[:n]), y[:n], {})
+    X, y = whole("adult", scale, 1000)
+    return Problem(np.ascontiguousarray(X), y, {})
 
 
 def _lasso_objective(problem: Problem, model: Any) -> float:
@@ -150,6 +148,7 @@ CASES = [
         {"scikit-learn": _path(SKLEARN, max_iter=100_000), "adelie": _adelie},
         Measure("mean objective over the null model's", _path_objective, 1e-5),
         2,
+        power=1.5,
     ),
     Case(
         "lasso-cv",
@@ -159,6 +158,7 @@ CASES = [
         {"scikit-learn": _fit(SKLEARN, "LassoCV", n_jobs=-1, max_iter=100_000)},
         Measure("CV error over y's variance", lambda p, model: model.mse_path_.mean(axis=1).min() / p.y.var(), 0.002),
         10,
+        power=1.5,
     ),
     Case(
         "logistic",

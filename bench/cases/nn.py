@@ -25,7 +25,7 @@ class Heads(NamedTuple):
 
 def _heads(queries: int, keys: int, backward: bool, scale: float) -> Heads:
     rng = np.random.default_rng(0)
-    q, grad = rng.standard_normal((2, 1, 12, scaled(queries, scale), 64), np.float32)
+    q, grad = rng.standard_normal((2, 1, 12, scaled(queries, scale) if queries > 1 else 1, 64), np.float32)
     k, v = rng.standard_normal((2, 1, 12, scaled(keys, scale), 64), np.float32)
     return Heads(q, k, v, grad if backward else None, queries > 1)
 
@@ -85,6 +85,7 @@ def _attention(name: str, work: str, queries: int, keys: int, backward: bool, ta
         target,
         flops=lambda h: (10 if backward else 4) * h.q.size * h.k.shape[-2] / (2 if h.causal else 1),
         traffic=(lambda h: h.k.nbytes + h.v.nbytes) if queries == 1 else None,
+        power=1 if queries == 1 else 2,
     )
 
 

@@ -29,7 +29,7 @@ def _rbf(name: str, work: str, data: str, rows: int, tolerance: float, target: f
     return Case(
         name,
         work,
-        lambda scale: load(data)[0][: scaled(rows, scale)],
+        lambda scale: load(data)[0][: scaled(rows, min(scale, scale**0.5))],  # the answer grows with the scale
         lambda X: partial(fastla.rbf_kernel, X),
         {"scikit-learn": lambda X: partial(pairwise.rbf_kernel, X), "PyTorch": _torch_rbf},
         Measure("largest error", _rbf_error, tolerance),

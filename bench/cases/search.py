@@ -24,7 +24,9 @@ Quiz = tuple[WordVectors, str]  # with the text of a file of questions
 def _glove(scale: float) -> WordVectors:
     count = data.scaled(100_000, scale)
     if path := data.find("glove", "glove.6B.50d.top100k.txt.gz"):
-        return WordVectors.load(path, limit=count)
+        known = WordVectors.load(path, limit=count)
+        words = [*known.words, *map("made-up-{}".format, range(len(known), count))]
+        return WordVectors(words, data.first_rows(known.vectors, np.zeros(len(known)), count)[0])
     return WordVectors(
         map("w{}".format, range(count)), np.random.default_rng(0).standard_normal((count, 50), np.float32)
     )
@@ -34,7 +36,7 @@ def _unit_rows(queries: int) -> Callable[[float], Pair]:
     def make(scale: float) -> Pair:
         corpus = _glove(scale).vectors
         corpus = corpus / np.linalg.norm(corpus, axis=1, keepdims=True)
-        return corpus[np.random.default_rng(0).choice(len(corpus), data.scaled(queries, scale))], corpus
+        return corpus[np.random.default_rng(0).choice(len(corpus), data.scaled(queries, min(scale, 1)))], corpus
 
     return make
 

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 import fastla
 from bench.case import Case, Entrant, Measure
-from bench.data import Split, split
+from bench.data import Split, first_rows, split
 
 _PEERS = {"scikit-learn": "sklearn", "intelex": "sklearnex"}
 _ACCURACY = Measure("accuracy", lambda data, model: model.score(data.X_test, data.y_test), 0.002, higher_is_better=True)
@@ -44,12 +44,13 @@ def _case(
     entrant = partial(
         _entrant, name="SVR" if measure is _R2 else "SVC", parameters=parameters, predict=measure is _PREDICTED
     )
-    return Case(label, work, make, entrant("fastla"), {peer: entrant(_PEERS[peer]) for peer in _PEERS}, measure, target)
+    peers = {peer: entrant(package) for peer, package in _PEERS.items()}
+    return Case(label, work, make, entrant("fastla"), peers, measure, target, power=1 if measure is _PREDICTED else 2)
 
 
 def _cancer(scale: float) -> Split:
     X, y = load_breast_cancer(return_X_y=True)
-    X = StandardScaler().fit_transform(X)
+    X, y = first_rows(StandardScaler().fit_transform(X), y, round(len(y) * max(scale, 1)))
     return Split(X, y, X, y)
 
 
@@ -67,6 +68,7 @@ def _search(name: str, work: str, data: str, rows: int) -> Case:
         {"GridSearchCV on fastla's SVC": lambda data: partial(GridSearchCV(fastla.SVC(), _GRID).fit, data.X, data.y)},
         Measure("CV accuracy", lambda data, search: search.best_score_, 0.002, higher_is_better=True),
         2,
+        power=2,
     )
 
 
