@@ -34,8 +34,7 @@ def measure(case: Case, scale: float) -> Growth:
     seconds, memory, gain = [], [], 0.0
     for factor in 1, 10:
         run = case.ours(case.make(scale * factor))
-        if factor == 1:
-            run()  # compiles
+        run()  # compiles
         memory.append(peak_bytes(run))
         seconds.append(best_time(run, _TURN)[0])
         if not gain and (seconds[-1] > _LONG or factor == 10):
