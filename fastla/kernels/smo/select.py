@@ -91,7 +91,7 @@ def unshrink(v: Mat, ints: Mat, floats: Mat) -> None:
 def choose(v: Mat, size: int, top: float, bottom: float, ints: Mat, floats: Mat) -> int:
     """Fill MEMBER: up to two thirds with the newest free members, the rest with the worst violators on each side."""
     state, order, member, kept_list, histogram = ints[STATE], ints[ORDER], ints[MEMBER], ints[LIST], ints[OTHER_LIST]
-    active, kept, count = state[ACTIVE], 0, 0
+    listed, active, kept, count = ints[CHANGED], state[ACTIVE], 0, 0
     if active <= size:
         for a in range(active):
             member[a] = order[a]
@@ -105,16 +105,23 @@ def choose(v: Mat, size: int, top: float, bottom: float, ints: Mat, floats: Mat)
     scale = (BINS - 2) / (top + bottom)
     for side in range(2):
         scores, other = floats[RISE + side], top if side else bottom
+        # Few rows can be chosen, so list those in the upper bins, and look lower only if they are too few.
+        room, cut, floor, found = (size - kept - count) // (2 - side), BINS - 1, BINS + 1, 0
+        while floor > 1 and found < room:
+            floor, found = floor // 2 if floor > BINS else 1, 0
+            least = (floor - 1) / scale - other
+            for a in range(active):
+                p = listed[found] = order[a]
+                found += scores[p] >= least
         for level in range(BINS):
             histogram[level] = 0
-        for a in range(active):
-            histogram[int(minimum(maximum((scores[order[a]] + other) * scale + 1, 0), BINS - 1))] += 1
+        for a in range(found):
+            histogram[int(minimum(maximum((scores[listed[a]] + other) * scale + 1, 0), BINS - 1))] += 1
         # Take every bin above `cut`, and `room` rows of that bin.
-        room, cut = (size - kept - count) // (2 - side), BINS - 1
         while cut > 1 and histogram[cut] < room:
             room, cut = room - histogram[cut], cut - 1
-        for a in range(active):
-            p = order[a]
+        for a in range(found):
+            p = listed[a]
             height = (scores[p] + other) * scale + 1
             if height >= cut and count + kept < size and (height >= cut + 1 or room > 0):
                 member[count], count, room = p, count + 1, room - (height < cut + 1)
