@@ -48,6 +48,7 @@ class Newton:
     """The problem for dense or CSR `x` and `labels` from 0 up, and its steps."""
 
     least_tol = 1e-12  # rounding hides a smaller decrement
+    goal = 0.0  # the decrement at which the fit may end
     complete = True  # whether the last step was good enough for its decrement to count
 
     def __init__(self, x: Any, labels: np.ndarray, classes: int, w: np.ndarray, alpha: float, intercept: bool) -> None:
@@ -258,6 +259,7 @@ def fit_logistic(
     if weights.max() * len(weights) > 100:  # a few heavy rows must not set the scale of the loss
         share = min(1, np.median(weights[weights > 0]) * np.count_nonzero(weights))
         goal = max(tol * np.sqrt(share), newton.least_tol)
+    newton.goal = goal
     with np.errstate(all="ignore"), lapack_threads(0):
         point = newton.at(theta)
         while iteration < max_iter:

@@ -2,7 +2,8 @@
 
 A step minimises the quadratic model of the smooth part plus ``l1 |coef|_1``, over the columns that have a non-zero
 coefficient or a slope above l1. That is a lasso on the Hessian, which coordinate descent solves exactly. Where the
-Hessian would be too large, accelerated proximal gradient steps need only products with it.
+Hessian would be too large, descent runs on the columns of a sparse X, and otherwise accelerated proximal gradient
+steps need only products with it.
 """
 
 import copy
@@ -10,13 +11,18 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from fastla._checks import FLOAT64
 from fastla._solvers.conjugate_gradient import inner
+from fastla._solvers.curved_descent import ShuffledColumns, step_by_coordinates
 from fastla._solvers.descent_sources import Products
 from fastla._solvers.design import Design, column_statistics
 from fastla._solvers.elastic_net import Descent
+from fastla._solvers.lazy import lazy
 from fastla._solvers.logistic import LARGEST_DIRECT, Newton, Point
+from fastla._solvers.moments import nearly_dense
+from fastla.kernels.coordinates import Terms
 
 _FIRST_COLUMNS = 100  # that may join in one step, or as many as there are already
 _MOST_EPOCHS = 1000
@@ -25,6 +31,8 @@ _MOST_TRIALS = 40
 _LEAST_SPREAD = 1e-3  # the share of the metric's diagonal that is never left to the means
 _DAMPING = 1e-11  # of the Hessian's diagonal, so that rounding in the gradient cannot run along a flat direction
 _CHEAP_PRODUCTS = 150  # with the Hessian, that forming and solving it may cost
+_NO_PULL = 1e-5  # a slope of the mean loss, over the usual size of an entry
+_LEVEL = 0.9  # a column is nearly constant if its mean is this share of its mean square
 
 
 class _Metric:
@@ -68,6 +76,11 @@ class ProximalNewton(Newton):
         super().__init__(*problem)
         self.l1, self.dtype = np.append(np.full(len(self.ridge) - 1, l1), 0), FLOAT64
         self.bound = 1.0  # on the Hessian, in units of `_metric`
+        self._shuffled: tuple[Design, ShuffledColumns] | None = None
+        # Nearly constant columns are nearly parallel unless they are centred, and descent would zigzag between them.
+        self.descends = self.design.sparse and not nearly_dense(self.x)
+        if self.descends and not self.intercept:
+            self.descends = np.count_nonzero(np.square(self.w @ self.x) > _LEVEL * self.variance) < 2
 
     def penalty(self, theta: np.ndarray) -> float:
         return super().penalty(theta) + float((self.l1 * np.abs(theta)).sum())
@@ -80,29 +93,73 @@ class ProximalNewton(Newton):
     def centred(self, theta: np.ndarray) -> np.ndarray:
         return np.c_[theta[:, :-1], super().centred(theta)[:, -1]]
 
+    def past_tail(self, point: Point, step: np.ndarray) -> Point | None:
+        """The rows of rare columns lose their curvature at most steps, but without outliers they can hide little.
+
+        Such rows' scores move by 1/5 or more, so the pull that they hide is at most 5 decrement^2 times an entry.
+        """
+        if self.descends and self.x.nnz:
+            sizes = np.abs(self.x.data)
+            hidden = 5 * self.gain(point, step) * float(sizes.max())
+            if hidden < min(self.l1[0] / 10, _NO_PULL * float(np.median(sizes[:: len(sizes) // 1000 + 1]))):
+                return None
+        return super().past_tail(point, step)
+
     def step(self, point: Point, decrement: float) -> np.ndarray:
         used = np.count_nonzero(point.theta[:, :-1], axis=0) > 0
         excess = (np.abs(point.descent) - self.l1).max(axis=0)[:-1]
         waiting = np.flatnonzero(~used & (excess > 0))
+        if self.descends and not self._affords_hessian(used | (excess > 0)):
+            self.complete = True
+            return self._inexact(point, *self._by_coordinates(point, decrement))
         best = np.argsort(-excess[waiting] / np.sqrt(self.variance[waiting]), kind="stable")
         room = max(_FIRST_COLUMNS, int(used.sum())) if decrement > 1e-2 else len(best)
         used[waiting[best[:room]]], self.complete = True, room >= len(best)
         used[0] |= not used.any()
-        kept, step = np.append(used, True), np.zeros_like(point.theta)
-        part, (n, m) = self._on_columns(used), (len(self.w), int(kept.sum()))
+        kept, step, part = np.append(used, True), np.zeros_like(point.theta), self._on_columns(used)
         local = point._replace(theta=point.theta[:, kept], descent=point.descent[:, kept])
-        # Sparse columns overlap little, so gradient steps on them soon converge and are tried earlier.
-        forming, solving = (4, 2) if part.design.sparse else (32, 50)
-        cost = self.k**2 * part.design.cells**2 / n / forming + (self.k * m) ** 3 / solving
-        cheap = self.direct or cost < _CHEAP_PRODUCTS * (self.k * part.design.cells + 1e5)
-        if self.k * m <= LARGEST_DIRECT and cheap:
+        if self._affords_hessian(used):
             step[:, kept] = part._by_descent(local)
-        else:
-            step[:, kept], settled = part._by_gradients(local, min(0.1, math.sqrt(decrement)))
-            self.direct, self.bound, self.complete = not settled, part.bound, self.complete and settled
-            if self.k > 1:
-                step[:, :-1] = self._levelled((point.theta + step)[:, :-1]) - point.theta[:, :-1]
+            return step
+        step[:, kept], settled = part._by_gradients(local, min(0.1, math.sqrt(decrement)))
+        self.bound = part.bound
+        return self._inexact(point, step, settled)
+
+    @lazy
+    def _entries(self) -> np.ndarray:
+        """Of each column."""
+        n, p = self.x.shape
+        return np.bincount(self.x.indices, minlength=p) if self.design.sparse else np.full(p, n)
+
+    def _affords_hessian(self, used: np.ndarray) -> bool:
+        if (order := self.k * (np.count_nonzero(used) + 1)) > LARGEST_DIRECT:
+            return False
+        # Sparse columns overlap little, so iterations on them soon converge and are tried earlier.
+        (forming, solving), cells = (
+            (4, 2) if self.design.sparse else (32, 50),
+            self.k * float(self._entries[used].sum()),
+        )
+        return self.direct or cells**2 / len(self.w) / forming + order**3 / solving < _CHEAP_PRODUCTS * (cells + 1e5)
+
+    def _inexact(self, point: Point, step: np.ndarray, settled: bool) -> np.ndarray:
+        """Finish a step that an iteration made. If that did not settle, the next will use the Hessian if it can."""
+        self.direct, self.complete = not settled, self.complete and settled
+        if self.k > 1:
+            step[:, :-1] = self._levelled((point.theta + step)[:, :-1]) - point.theta[:, :-1]
         return step
+
+    def _by_coordinates(self, point: Point, decrement: float) -> tuple[np.ndarray, bool]:
+        if self._shuffled is None or self._shuffled[0] is not self.design:  # which `past_tail` may centre anew
+            self._shuffled = self.design, ShuffledColumns.of(self.design)
+        terms = Terms(self.l1[0], self.ridge[0], False, 0.0)
+        # A row that is badly wrong has a pull but next to no curvature, and would throw its rare columns far out.
+        if self.k == 1:
+            errors = special.expit(-self.signs * self.design.forward(point.theta[:, :-1], point.theta[:, -1]))
+        else:
+            errors = point.curvature.copy()
+            errors.ravel()[self.own] = 1 - errors.ravel()[self.own]
+        floor = min(decrement, 0.25) * self.w * errors
+        return step_by_coordinates(self._shuffled[1], point, self.w, floor, terms, self.intercept, self.goal**2)
 
     def _levelled(self, coef: np.ndarray) -> np.ndarray:
         """`coef` less the amount, in each column, that leaves the least penalty.
@@ -135,12 +192,13 @@ class ProximalNewton(Newton):
 
     def _metric(self, point: Point) -> "_Metric":
         """Without an intercept the columns are not centred, and their means make one direction very stiff."""
-        d, u = self.diagonal(point) * self.live, np.zeros(len(self.ridge))
-        if not self.intercept:
-            u[:-1] = column_statistics(self.design.x, self.w, True)[0] * math.sqrt(self._mean_curvature(point).sum())
-            u = np.clip(u, -np.sqrt(d), np.sqrt(d))
-            d = np.maximum(d - u * u, _LEAST_SPREAD * d)
-        return _Metric(d, u)
+        weights, d, u = self._mean_curvature(point), self.diagonal(point), np.zeros(len(self.ridge))
+        if (total := weights.sum()) > 0:
+            mean, variance = column_statistics(self.design.x, weights, True)
+            mean = (mean - self.design.shift) * math.sqrt(total)
+            d[:-1] = np.maximum(variance * total + mean * mean + self.ridge[:-1], _LEAST_SPREAD**2 * d[:-1])
+            u[:-1] = mean * (not self.intercept)
+        return _Metric(np.maximum(d - u * u, _LEAST_SPREAD * d) * self.live, u * self.live)
 
     def _by_gradients(self, point: Point, forcing: float) -> tuple[np.ndarray, bool]:
         """The step, and whether the model's proximal gradient fell by the factor `forcing`."""

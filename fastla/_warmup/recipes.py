@@ -183,6 +183,8 @@ def _logistic(name: str, s: Sample) -> Results:
     for X, y in s.problems(s.labels):
         yield from _used(fastla.LogisticRegression().fit(X, y), X)
         yield from _used(fastla.LogisticRegression().fit(X, y > 0), X)
+    if s.sparse:  # too many columns for a Hessian
+        yield fastla.LogisticRegression(C=1e3, l1_ratio=1).fit(sp.csr_array(s.zeros[:2000].T), s.y[:64] > 0.2).coef_
 
 
 @_recipe("LinearDiscriminantAnalysis")

@@ -135,7 +135,7 @@ class LogisticRegression(ClassifierMixin, LinearModel):
             raise ValueError("Only binary classification is supported with solver='liblinear'; choose another solver.")
         if as_column := self.solver == "liblinear" and self.fit_intercept:
             column = np.full((x.shape[0], 1), self.intercept_scaling, x.dtype)
-            x = sparse.hstack([x, column], "csr") if is_sparse(x) else np.hstack([x, column])
+            x = sparse.hstack([x, sparse.csr_array(column)], "csr") if is_sparse(x) else np.hstack([x, column])
             start = start and (np.c_[start[0], start[1] / self.intercept_scaling], start[1])
         intercept, l1 = bool(self.fit_intercept) and not as_column, alpha * ratio
         problem = labels, classes, weights / total, alpha * (1 - ratio), intercept

@@ -155,6 +155,36 @@ def test_gradient_steps_take_out_what_all_classes_share(rng, monkeypatch, classe
     assert_allclose(np.abs(model.fit(X, y).coef_[:, -1]).sum(), np.abs(expected[:, -1]).sum(), atol=1e-4)
 
 
+def words(rng, n, p, classes):
+    """Counts by Zipf's law, so that many columns are rare and some are equal."""
+    rows = np.repeat(np.arange(n), 20)
+    X = sparse.csr_array((np.full(len(rows), 0.2), (rows, (p ** rng.random(len(rows))).astype(int))), (n, p))
+    return X, (X @ rng.normal(size=(p, classes)) * 3 + rng.gumbel(size=(n, classes))).argmax(axis=1)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize(("classes", "C", "l1_ratio"), [(2, 20, 1), (2, 3, 0.5), (3, 10, 0.5), (12, 30, 1)])
+def test_descent_on_sparse_columns(rng, monkeypatch, classes, C, l1_ratio, intercept):
+    monkeypatch.setattr(proximal, "LARGEST_DIRECT", 0)
+    monkeypatch.delattr(proximal.ProximalNewton, "_by_gradients")
+    (X, y), w = words(rng, 400, 900, classes), rng.random(400) * (np.arange(400) % 9 > 0)
+    X = sparse.hstack([X, rng.normal([1e3, 5], size=(400, 2))], "csr") if intercept else X
+    model = LogisticRegression(C=C, l1_ratio=l1_ratio, fit_intercept=intercept, tol=1e-8).fit(X, y, w)
+    model.intercept_ += 1e3 * model.coef_[:, -2] * intercept
+    centred = X.toarray() - 1e3 * intercept * (np.arange(X.shape[1]) == 900)
+    assert np.abs(gradient(model, centred, y, w)).max() < 1e-7
+    assert model.n_iter_ < 40
+
+
+def test_sparse_columns_beside_nearly_constant_ones(rng, monkeypatch):
+    X, y = words(rng, 400, 900, 2)
+    X = sparse.hstack([X, np.c_[rng.integers(1990, 2020, 400)]], "csr")
+    model = LogisticRegression(C=10, l1_ratio=1, solver="liblinear", tol=1e-7)
+    expected = model.fit(X.toarray(), y).predict_proba(X)
+    monkeypatch.setattr(proximal, "LARGEST_DIRECT", 0)
+    assert_allclose(model.fit(X, y).predict_proba(X), expected, atol=1e-4)
+
+
 def test_steps_that_run_out_unsolved_are_reported(rng, monkeypatch):
     monkeypatch.setattr(proximal, "LARGEST_DIRECT", 0)
     monkeypatch.setattr(proximal, "_MOST_PRODUCTS", 1)
