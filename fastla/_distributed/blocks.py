@@ -17,7 +17,11 @@ from fastla._solvers.lazy import lazy
 NO_ROWS = "X must have at least one row; all its blocks are empty."
 _ORDER = (
     "X and {0} have the same index in different orders, but are matched by position; note that dd.from_pandas sorts "
-    "by the index. Put both in one data frame, or pass {0} as an array in the order of X."
+    "by the index. Put both in one data frame, or pass sort=False."
+)
+_SORTED = (
+    "dd.from_pandas sorted the rows of X by their index, and {0} has no index to show that it is in that order. Put "
+    "both in one data frame, pass sort=False, or pass {0} as a series that is sorted by its index."
 )
 
 
@@ -99,6 +103,8 @@ class Blocks:
     def _matched(self, value: Any, name: str, first: list[Delayed]) -> list[Delayed]:
         """`value` cut as X is, whose blocks are `first`."""
         if not (is_frame(value) or isinstance(value, da.Array)):
+            if not hasattr(value, "iloc") and is_frame(self.X) and _sorted_on_entry(self.X):
+                raise ValueError(_SORTED.format(name))
             rows = value.iloc if hasattr(value, "iloc") else (value := np.asanyarray(value))
             if hasattr(value, "iloc") and is_frame(self.X) and _sorted_apart(self.X, value.index):
                 raise ValueError(_ORDER.format(name))
@@ -153,6 +159,14 @@ class Blocks:
         if not results or (result := compute(tree(merge, fused(results)))[0]) is None:
             raise ValueError(NO_ROWS)
         return result
+
+
+def _sorted_on_entry(X: Any) -> bool:
+    """Whether the frame X comes from a pandas one whose rows Dask put in another order."""
+    from dask.dataframe.dask_expr.io import FromPandas
+
+    sources = X.expr.find_operations(FromPandas)
+    return any(source.sort and not source.operand("frame").index.is_monotonic_increasing for source in sources)
 
 
 def _sorted_apart(X: Any, index: Any) -> bool:

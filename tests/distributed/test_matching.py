@@ -42,6 +42,17 @@ def test_the_same_index_in_another_order_is_refused(df):
     assert_same_fit(Ridge().fit(frame(mixed[NAMES]), frame(mixed.y.set_axis(range(500, 800)))), expected)
 
 
+def test_an_array_beside_a_frame_that_dask_sorted_is_refused(df):
+    mixed, expected = df.sample(frac=1, random_state=0), Ridge().fit(df[NAMES], df.y)
+    X, y = dd.from_pandas(mixed, npartitions=3)[NAMES] + 0, mixed.y.to_numpy()
+    for call, args in (Ridge().fit, [y]), (expected.score, [list(y)]), (Ridge().fit, [df.y, np.abs(y)]):
+        with pytest.raises(ValueError, match="has no index"):
+            call(X, *args)
+    assert_same_fit(Ridge().fit(X, mixed.y.sort_index()), expected)
+    assert_same_fit(Ridge().fit(dd.from_pandas(mixed[NAMES], npartitions=3, sort=False), y), expected)
+    assert_same_fit(Ridge().fit(dd.from_pandas(df[NAMES], npartitions=3), df.y.to_numpy()), expected)
+
+
 def test_columns_of_a_shuffled_frame_stay_together_beside_an_array(df, shuffled):
     found = Ridge().fit(shuffled[NAMES], shuffled.y, np.full(300, 2.0))
     assert_same_fit(found, Ridge().fit(df[NAMES], df.y, 2.0))
