@@ -3,8 +3,8 @@
 Each route gives way to the next when it cannot deliver the digits:
 
 1. Conjugate gradient, for large sparse X.
-2. Cholesky on the Gram matrix of the shorter side, refined with residuals from X itself. Where it pays, the Gram matrix
-   is first tried in float32: it then only steers the refinement, which sets the accuracy.
+2. Cholesky on the Gram matrix of the shorter side, refined with residuals from X itself. Where it pays, that of a
+   float32 X is first tried in float32: it then only steers the refinement, which sets the accuracy.
 3. QR, refined with double-double residuals.
 
 A pass over data that is not in memory is dear. Such data takes Cholesky on the columns' Gram matrix only where that
@@ -236,7 +236,7 @@ class LeastSquares:
 
     def _by_gram(self, alpha: float, which: Any) -> Solution | None:
         data, p = self.data, self.data.n_features
-        pays = p >= (48 if data.dtype == FLOAT32 else 160) * data.n_targets and data.n_rows >= 3 * p and data.in_memory
+        pays = data.dtype == FLOAT32 and p >= 48 * data.n_targets and data.n_rows >= 3 * p and data.in_memory
         rough = pays and not data.sparse and "moments" not in vars(data) and data.n_targets < MANY_TARGETS
         found = self._by_moments(self._rough_moments, alpha, which) if rough else None
         return found or self._by_moments(data.moments, alpha, which)
@@ -317,12 +317,21 @@ class LeastSquares:
             scatter[targets, :p] += cross
             scatter[:p, targets] += cross.T
             scatter[np.ix_(targets, targets)] += cross @ coef.T + fit.coef @ cross.T
+            # Dependent columns must be so in the summary too, or a later `partial_fit` would count their rounding.
+            combos = (root.null_vectors() * root.scale[root.dropped, None])[:, root.kept]
+            scatter[root.dropped] = combos @ scatter[root.kept]
+            scatter[:, root.dropped] = scatter[:, root.kept] @ combos.T
             summary = summary._replace(scatter=scatter)
         return fit._replace(coef=coef, intercept=intercept, passes=1 + steps, summary=summary, root=root)
 
     def _by_dual(self, alpha: float, which: Any) -> Solution | None:
         data, dual = self.data, self.dual
-        pays = alpha > 0 and data.n_rows >= 200 * data.y.shape[1] and data.n_features >= 2 * data.n_rows
+        pays = (
+            data.dtype == FLOAT32
+            and alpha > 0
+            and data.n_rows >= 200 * data.y.shape[1]
+            and data.n_features >= 2 * data.n_rows
+        )
         rough = pays and not data.sparse and "gram" not in vars(dual) and 1e-20 < data.columns[1].max() < 1e20
         found = self._by_row_gram(dual.rough_gram, FLOAT32, alpha, which) if rough else None
         return found or self._by_row_gram(dual.gram, FLOAT64, alpha, which)

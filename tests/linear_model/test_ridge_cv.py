@@ -1,3 +1,4 @@
+import mpmath
 import numpy as np
 import pytest
 import sklearn
@@ -40,6 +41,20 @@ def test_leave_one_out_on_hard_data(rng, shape, trouble):
     X += 1e7 * (trouble == "offset")
     model = RidgeCV(ALPHAS, scoring=SCORING, store_cv_results=True).fit(X, y)
     assert_allclose(model.cv_results_, left_out(X, y, np.ones(len(y)), ALPHAS), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(30, 4), (12, 11), (10, 20)])
+@pytest.mark.parametrize("size", [1e7, 1e13])
+def test_a_huge_row_costs_only_the_digits_that_it_hides(rng, shape, size):
+    X = rng.normal(size=shape)
+    y = X.sum(axis=1) + rng.normal(size=shape[0])
+    X[3] *= size
+    with mpmath.workdps(80):
+        Z, Y = mpmath.matrix(np.c_[X, np.ones(len(y))].tolist()), mpmath.matrix(y.tolist())
+        hat = Z * (Z.T * Z + mpmath.diag([1] * shape[1] + [0])) ** -1 * Z.T
+        expected = [float(abs(r) / (1 - hat[i, i])) for i, r in enumerate(Y - hat * Y)]
+    errors = np.sqrt(RidgeCV([1.0], store_cv_results=True).fit(X, y).cv_results_[:, 0])
+    assert_allclose(errors, expected, rtol=1e-14 * size, atol=1e-14 * size)
 
 
 @pytest.mark.parametrize("shape", [(60, 8), (20, 50)])

@@ -38,3 +38,21 @@ def test_float32_rows_beside_a_huge_one(rng, place, size, dependent):
         model.partial_fit(X[start : start + size], y[start : start + size])
     assert model.rank_ == whole.rank_ == 4 - dependent
     assert_allclose(model.coef_, whole.coef_, rtol=1e-4)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("dependent", [False, True])
+@pytest.mark.parametrize(("dtype", "rtol"), [(np.float32, 2e-4), (np.float64, 1e-9)])
+def test_partial_fit_goes_on_from_a_large_fit(rng, dtype, rtol, dependent, intercept):
+    X = (rng.normal(size=(1500, 170)) + 2 * rng.normal(size=(1500, 1))).astype(dtype)
+    if dependent:
+        X[:, :3] = np.eye(3)[rng.integers(3, size=1500)]
+        X[:, 5] = X[:, 0] + 2 * X[:, 1]
+    y = X @ rng.normal(size=170) + rng.normal(size=1500)
+    Z = X - X.mean(axis=0, dtype=float) * intercept
+    coef, _, rank, _ = np.linalg.lstsq(Z, y - y.mean() * intercept, rcond=1e-10)
+    model = LinearRegression(fit_intercept=intercept).fit(X[:1000], y[:1000])
+    singular = np.linalg.svd(X[:1000] - X[:1000].mean(axis=0, dtype=float) * intercept, compute_uv=False)
+    assert_allclose(model.singular_, singular, rtol=rtol, atol=rtol)
+    assert model.partial_fit(X[1000:], y[1000:]).rank_ == rank
+    assert_allclose(model.coef_, coef, atol=rtol)
