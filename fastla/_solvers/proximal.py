@@ -80,7 +80,7 @@ class ProximalNewton(Newton):
         # Nearly constant columns are nearly parallel unless they are centred, and descent would zigzag between them.
         self.descends = self.design.sparse and not nearly_dense(self.x)
         if self.descends and not self.intercept:
-            self.descends = np.count_nonzero(np.square(self.w @ self.x) > _LEVEL * self.variance) < 2
+            self.descends = int(np.count_nonzero(np.square(self.w @ self.x) > _LEVEL * self.variance)) < 2
 
     def penalty(self, theta: np.ndarray) -> float:
         return super().penalty(theta) + float((self.l1 * np.abs(theta)).sum())
@@ -132,7 +132,7 @@ class ProximalNewton(Newton):
         return np.bincount(self.x.indices, minlength=p) if self.design.sparse else np.full(p, n)
 
     def _affords_hessian(self, used: np.ndarray) -> bool:
-        if (order := self.k * (np.count_nonzero(used) + 1)) > LARGEST_DIRECT:
+        if (order := self.k * (int(used.sum()) + 1)) > LARGEST_DIRECT:
             return False
         # Sparse columns overlap little, so iterations on them soon converge and are tried earlier.
         (forming, solving), cells = (
