@@ -8,7 +8,9 @@ import numpy as np
 from fastla._checks import FLOAT64, is_sparse, require_finite
 from fastla._runtime.machine import VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
+from fastla._solvers.lazy import lazy
 from fastla._solvers.moments import dense_blocks, sparse_gram
+from fastla._solvers.operators import Operator, shift_columns, sparse_as
 from fastla._solvers.products import column_moments, gram_matrix, multiply
 from fastla.kernels.compensated import compensated_gradient
 from fastla.kernels.design import BACKWARD, FORWARD, LOGISTIC, MAX_HEIGHT, RESIDUAL, Pass, dense_pass, sparse_pass
@@ -70,14 +72,6 @@ def center_far_columns(x: Any, mean: np.ndarray, variance: np.ndarray) -> tuple[
     return shift_columns(x, mean, far)
 
 
-def shift_columns(x: Any, shift: np.ndarray, columns: np.ndarray) -> tuple[Any, np.ndarray]:
-    """A sparse X less `shift` in these `columns`, in float64, and the shift that is left."""
-    n, rest = x.shape[0], shift.copy()
-    rest[columns] = 0
-    cells = np.repeat(np.arange(n), len(columns)), np.tile(columns, n)
-    return x - type(x)((np.tile(shift[columns].astype(FLOAT64), n), cells), shape=x.shape), rest
-
-
 class Design:
     """``x - shift``, where `variance` is each column's mean square about `shift`. A dense X is not copied."""
 
@@ -105,8 +99,7 @@ class Design:
         out = np.empty((len(coef), self.shape[0]))
         constant = np.zeros(len(coef)) if constant is None else constant
         if self._multiplies(len(coef), rough):
-            product = np.empty(out.shape[::-1], self.x.dtype)
-            multiply(self.x, coef.T.astype(self.x.dtype), product)
+            product = self._operator.times(coef.T)
             return np.add(product.T, self._unshifted(coef, constant)[:, None], out=out)
         self._run(FORWARD, coef, constant, out, None, out)
         return out
@@ -114,9 +107,12 @@ class Design:
     def backward(self, r: np.ndarray, rough: bool = False) -> Gradient:
         """The gradient for given residuals, with a loss of zero."""
         if self._multiplies(len(r), rough):
-            slope = np.empty((len(r), self.shape[1]), self.x.dtype, "F" if self._by_columns else "C")
+            if self.sparse:
+                slope = np.ascontiguousarray(self._operator.back(r.T).T)
+            else:
+                slope = np.empty((len(r), self.shape[1]), self.x.dtype, "F" if self._by_columns else "C")
+                multiply(r.astype(self.x.dtype, copy=False), self.x, slope)
             total = r.sum(axis=1)
-            multiply(r.astype(self.x.dtype, copy=False), self.x, slope)
             return Gradient(0 * total, total, self._shifted(slope.astype(FLOAT64, copy=False), total))
         return self._run(BACKWARD, _NO_MATRIX, np.zeros(len(r)), r, None, _NO_MATRIX)
 
@@ -147,14 +143,22 @@ class Design:
             out[:-1] -= np.outer(self.shift, out[-1])
         return out
 
+    @lazy
+    def _operator(self) -> Operator:
+        return Operator(sparse_as(self.x, FLOAT64) if self.sparse else self.x)
+
     def _multiplies(self, targets: int, rough: bool) -> bool:
-        return targets >= MANY_TARGETS and not self.sparse and self._near and (rough or self.x.dtype == FLOAT64)
+        if self.sparse:
+            return targets >= MANY_TARGETS and _worth_transposing(self.x)
+        return targets >= MANY_TARGETS and self._near and (rough or self.x.dtype == FLOAT64)
 
     def _unshifted(self, coef: np.ndarray, constant: np.ndarray) -> np.ndarray:
         return constant if self.shift is None else constant - np.einsum("kp,p->k", coef, self.shift)
 
     def _shifted(self, slope: np.ndarray, total: np.ndarray) -> np.ndarray:
-        return slope if self.shift is None else slope - total[:, None] * self.shift
+        if self.shift is not None:
+            slope -= total[:, None] * self.shift
+        return slope
 
     def _run(self, mode: int, coef: np.ndarray, constant: np.ndarray, y: np.ndarray, w: Any, out: np.ndarray) -> Any:
         (n, p), k = self.shape, len(y)
@@ -188,10 +192,17 @@ class Design:
         return height * -(-least // height), height, p
 
 
+def _worth_transposing(x: Any) -> bool:
+    """Whether a sparse X has entries enough to pay for laying out a row's targets side by side."""
+    return x.nnz > max(_FEW_CELLS, 4 * sum(x.shape))
+
+
 def linear_scores(x: Any, coef: np.ndarray, intercept: Any) -> np.ndarray:
     """``x @ coef.T + intercept`` in the wider dtype of `x` and `coef`, for dense, CSR or CSC `x`."""
     dtype = x.dtype if coef.dtype == x.dtype else FLOAT64
-    if x.size * len(coef) < _FEW_CELLS or (is_sparse(x) and (len(coef) > 1 or x.format == "csc")):
+    if is_sparse(x) and x.format == "csr" and len(coef) > 1 and _worth_transposing(x):
+        scores = Operator(sparse_as(x, dtype)).times(coef.T)
+    elif x.size * len(coef) < _FEW_CELLS or (is_sparse(x) and (len(coef) > 1 or x.format == "csc")):
         with np.errstate(all="ignore"):
             scores = x @ coef.T.astype(dtype, order="C")
     elif is_sparse(x) or dtype != x.dtype:

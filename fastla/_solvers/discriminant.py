@@ -13,9 +13,10 @@ from scipy import linalg
 from fastla._checks import require_finite, require_memory
 from fastla._runtime.team import launch, threads_for
 from fastla._solvers.lanczos import dense_eigenpairs
-from fastla._solvers.moments import EPSILON, count_rows, lapack_threads, triangle
+from fastla._solvers.moments import EPSILON, count_rows
 from fastla._solvers.operators import product
 from fastla._solvers.products import gram_matrix
+from fastla._solvers.triangles import lapack_threads, triangle
 from fastla.kernels.classes import class_residuals, class_sums
 
 _BLOCK_CELLS = 1 << 20

@@ -7,9 +7,10 @@ from scipy import linalg
 
 from fastla._checks import FLOAT32, FLOAT64, require_memory
 from fastla._solvers.lazy import lazy
-from fastla._solvers.moments import lapack_threads, sparse_gram, triangle
+from fastla._solvers.moments import sparse_gram
 from fastla._solvers.products import gram_matrix
 from fastla._solvers.regression import Regression
+from fastla._solvers.triangles import lapack_threads, triangle
 
 _BLOCK_CELLS = 1 << 18
 

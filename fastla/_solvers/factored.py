@@ -9,10 +9,11 @@ from scipy import linalg
 from fastla._runtime.blas import single_blas_thread
 from fastla._solvers.elastic_net import Descent, prefers_products, source_of
 from fastla._solvers.least_squares import LeastSquares, Solution, augmented, factor_intercepts
-from fastla._solvers.moments import EPSILON, Factor, Moments, dense_blocks, lapack_threads, triangle
+from fastla._solvers.moments import EPSILON, Factor, Moments, dense_blocks
 from fastla._solvers.products import multiply
 from fastla._solvers.regression import Regression
 from fastla._solvers.roots import cholesky_root, column_norms, non_negative
+from fastla._solvers.triangles import lapack_threads, triangle
 
 _FEW_FEATURES = 50
 _DESCENT_CONDITION = 1e6
@@ -42,6 +43,27 @@ def singular_values(summary: Factor, p: int, intercept: bool) -> np.ndarray:
     with lapack_threads(min(a.shape)):
         values[: min(a.shape)] = linalg.svdvals(a)[: len(values)]
     return values
+
+
+def solve_wide_factor(summary: Factor, p: int, intercept: bool, alpha: float, which: Any) -> Solution | None:
+    """The fit from a factor of few rows, without its root. None for many rows, or if Cholesky's method falls short.
+
+    The rows of the factor are data with the same solution.
+    """
+    if p <= _FEW_FEATURES or not 0 < (rank := summary.n_rows - intercept) < 0.75 * p:
+        return None
+    a, b = augmented(summary, p, intercept, 0, slice(None))
+    if not alpha:
+        # Centring, merging and repeats leave rows of rounding errors, which Cholesky's method would scale up and fit.
+        real = (np.abs(a) > EPSILON * p * column_norms(a)).any(axis=1)
+        a, b = a[real], b[real]
+        if not 0 < len(a) <= rank or (sizes := column_norms(a.T)).min() < 1e-3 * sizes.max():
+            return None
+    with np.errstate(all="ignore"), lapack_threads(len(a)):
+        fit = LeastSquares(Regression(a, b, None, False), counts=False).by_cholesky(alpha, which)
+    if fit is None:
+        return None
+    return Solution(fit.coef, factor_intercepts(summary, fit.coef, intercept, which), "cholesky", 1, fit.freedom)
 
 
 def solve_positive(summary: Factor, p: int, intercept: bool, alpha: float, which: Any) -> Solution:

@@ -15,8 +15,8 @@ from scipy import linalg
 
 from fastla._checks import FLOAT64, require_memory
 from fastla._runtime.blas import single_blas_thread
-from fastla._solvers.moments import lapack_threads
 from fastla._solvers.operators import product
+from fastla._solvers.triangles import lapack_threads
 
 ROUGH = 3e-3  # the default relative residual; an eigenvalue's relative error is about its square over the gap
 _STEP_CYCLES = 4e5  # the interpreter's share of a step
@@ -177,8 +177,8 @@ def _next_block(
     while True:
         removed = _remove(rows, w)
         total += removed @ r
-        squares, turn = np.linalg.eigh(_times(w.T, w).astype(FLOAT64))
-        if not math.isfinite(squares[-1]):
+        squares, turn, failed = linalg.lapack.dsyevd(_times(w.T, w))
+        if failed or not math.isfinite(squares[-1]):
             raise ValueError(f"X is too large: its products overflow {w.dtype}. Scale it down.")
         if fresh and squares[0] <= eps * max(eps * size**2 * 1e4, squares[-1]):
             # The Krylov space may have closed. Noise of the size of the rounding errors opens new directions.

@@ -23,15 +23,15 @@ from fastla._solvers.conjugate_gradient import conjugate_gradient
 from fastla._solvers.design import MANY_TARGETS
 from fastla._solvers.dual import Dual
 from fastla._solvers.lazy import lazy
-from fastla._solvers.moments import EPSILON, Factor, Moments, lapack_threads, moments, underflows
+from fastla._solvers.moments import EPSILON, Factor, Moments, moments, underflows
 from fastla._solvers.regression import Regression
 from fastla._solvers.roots import Root, cholesky_root, column_norms, qr_root
+from fastla._solvers.triangles import lapack_threads, stacked_triangle
 
 # Limits on the condition number of a Gram matrix with unit diagonal.
 _PLAIN_CONDITION = 1e6  # for float32 products to steer, and for float64 residuals to be exact enough
 _GRAM_CONDITION = 1e10  # for float64 products to steer
 _STEPS = 12
-_FEW_FEATURES = 48  # up to here QR of a factor costs no more than Cholesky with its checks
 ITERATIVE_TOL = 1e-10  # the relative gradient at which conjugate gradient stops, unless told
 _ALWAYS_DIRECT, _LARGEST_DIRECT = 256, 8000  # the shorter side of a sparse X
 
@@ -73,26 +73,21 @@ def rounding_noise(summary: Moments | Factor, norms: np.ndarray, epsilon: float,
 def solve_factor(
     summary: Factor, p: int, intercept: bool, alpha: float, which: Any, epsilon: float, floor: float = 0.0
 ) -> Solution:
-    """The fit to the targets `which` from a factor alone. See `rounding_noise` for `epsilon` and `floor`."""
+    """The fit to the targets `which` from a factor alone. See `rounding_noise` for `epsilon` and `floor`.
+
+    With a positive alpha it leaves out the degrees of freedom, which its root has.
+    """
     a, b = augmented(summary, p, intercept, alpha, which)
     with lapack_threads(min(a.shape)):
         root, coef = qr_root(a, b, rounding_noise(summary, column_norms(a), 0 if alpha else epsilon, floor))
         offsets = factor_intercepts(summary, coef, intercept, which)
-        return Solution(coef, offsets, "qr", 1, root.degrees_of_freedom(alpha), summary, root)
+        return Solution(coef, offsets, "qr", 1, np.nan if alpha else len(root.kept), summary, root)
 
 
-def solve_penalised(summary: Factor, p: int, intercept: bool, alpha: float, which: Any, floor: float) -> Solution:
-    """Like `solve_factor` for a positive alpha, but perhaps without the degrees of freedom.
-
-    The rows of the factor are data with the same solution, on which Cholesky's method is quicker where it suffices.
-    """
-    if p > _FEW_FEATURES:
-        a, b = augmented(summary, p, intercept, 0, slice(None))
-        with np.errstate(all="ignore"), lapack_threads(min(a.shape)):
-            fit = LeastSquares(Regression(a, b, None, False), counts=False).by_cholesky(alpha, which)
-        if fit:
-            return Solution(fit.coef, factor_intercepts(summary, fit.coef, intercept, which), "cholesky")
-    return solve_factor(summary, p, intercept, alpha, which, 0.0, floor)
+def with_freedom(fit: Solution, alpha: float) -> Solution:
+    assert fit.root is not None
+    with lapack_threads(len(fit.root.kept)):
+        return fit._replace(freedom=fit.root.degrees_of_freedom(alpha))
 
 
 def drops_real_columns(fit: Solution, data: Regression, epsilon: float) -> bool:
@@ -115,13 +110,14 @@ def drops_real_columns(fit: Solution, data: Regression, epsilon: float) -> bool:
 
 
 def augmented(summary: Factor, p: int, intercept: bool, alpha: float, which: Any) -> tuple[np.ndarray, np.ndarray]:
-    """A and B such that the objective is |A coef' - B|^2."""
+    """A and B such that the objective is |A coef' - B|^2, less a constant if alpha is positive."""
     r = summary.r if intercept else summary.about_zero()
-    a, b = r[:, :p], r[:, p:][:, which]
     if alpha:
         require_memory(6 * p * p, f"The {p} x {p} triangular factor, with its workspace,")
-        a, b = np.vstack([a, np.sqrt(alpha) * np.eye(p)]), np.vstack([b, np.zeros((p, b.shape[1]))])
-    return a, b
+        penalty = np.zeros((r.shape[1],) * 2, order="F")
+        np.fill_diagonal(penalty[:p], np.sqrt(alpha))
+        r = stacked_triangle([penalty, r])[:p]
+    return r[:, :p], r[:, p:][:, which]
 
 
 def factor_intercepts(summary: Factor, coef: np.ndarray, intercept: bool, which: Any) -> np.ndarray:
@@ -208,6 +204,7 @@ class LeastSquares:
         if not alpha and drops_real_columns(first, data, self.epsilon):
             self.epsilon = EPSILON
             return self.by_qr(alpha, which)
+        first = with_freedom(first, alpha) if self.counts else first
         if not data.in_memory and first.root and first.root.condition <= _PLAIN_CONDITION:
             return first
         return self.refined(first, alpha, which) or first
@@ -369,7 +366,7 @@ class LeastSquares:
         q, r, order = linalg.qr(z.T, overwrite_a=True, mode="economic", pivoting=True, check_finite=False)
         rank = min(np.count_nonzero(np.abs(r.diagonal()) > 0), data.n_rows - data.intercept)
         reduced = Regression(r[: max(rank, 1)].T, self.dual.targets[which].T[order], None, False)
-        small = LeastSquares(reduced, self.goal).by_qr(alpha)
+        small = LeastSquares(reduced, self.goal, self.counts).by_qr(alpha)
         coef = np.empty((len(small.coef), data.n_features))
         coef[:, by_size] = small.coef @ q[:, : max(rank, 1)].T
         return Solution(coef, data.intercepts(coef, which), "qr", 2, small.freedom)

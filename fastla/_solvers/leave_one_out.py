@@ -7,11 +7,14 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
+from fastla._checks import FLOAT64, is_sparse
 from fastla._solvers.dual import Dual
 from fastla._solvers.least_squares import LeastSquares, augmented
-from fastla._solvers.moments import dense_blocks, lapack_threads
+from fastla._solvers.moments import nearly_dense, row_blocks
+from fastla._solvers.operators import Operator, product
 from fastla._solvers.products import multiply
 from fastla._solvers.regression import Regression
+from fastla._solvers.triangles import lapack_threads
 
 _EIGEN_CONDITION = 1e9  # beyond this, the small eigenvalues of a Gram matrix have too few digits
 _UNEVEN = 1e18  # a ratio of two columns' sums of squares
@@ -27,19 +30,21 @@ class Errors(NamedTuple):
     pending: np.ndarray  # the rows that must really be left out, and count as 0 until then
 
 
-def leave_one_out(solver: LeastSquares, alphas: np.ndarray, by_svd: bool, keep: bool) -> Errors:
-    """The errors for positive alphas, with those of each row if `keep`."""
+def leave_one_out(solver: LeastSquares, alphas: np.ndarray, by_svd: bool, keep: bool) -> tuple[Errors, np.ndarray]:
+    """The errors for positive alphas, with those of each row if `keep`; and each alpha's degrees of freedom."""
     data = solver.data
     if data.in_memory and data.n_rows <= 1.2 * data.n_features + 1:
         with lapack_threads(data.n_rows):
-            return _totalled(_dual(solver.dual, alphas, by_svd), data.weights, keep, np.zeros(data.length, bool))
-    found = data.reduce(_primal(data, alphas, by_svd, keep), _joined)
+            errors, freedom = _dual(solver.dual, alphas, by_svd)
+        return _totalled(errors, data.weights, keep, np.zeros(data.length, bool)), freedom
+    errors_of, freedom = _primal(data, alphas, by_svd, keep)
+    found = data.reduce(errors_of, _joined)
     for row in found.pending:
         errors, weights = _refitted(data, row, alphas)
         found.squares[...] += errors * errors * (1 if weights is None else weights[0])
         if keep:
             found.each[row] = errors
-    return found
+    return found, freedom
 
 
 def _totalled(errors: np.ndarray, weights: np.ndarray | None, keep: bool, pending: np.ndarray) -> Errors:
@@ -76,7 +81,9 @@ def _svd(a: np.ndarray, uneven: bool) -> tuple[np.ndarray, np.ndarray, np.ndarra
     return u, s, vt.T
 
 
-def _primal(data: Regression, alphas: np.ndarray, by_svd: bool, keep: bool) -> Callable[[Regression], Errors]:
+def _primal(
+    data: Regression, alphas: np.ndarray, by_svd: bool, keep: bool
+) -> tuple[Callable[[Regression], Errors], np.ndarray]:
     # With X'WX = V diag(s) V' and U = X V, the leverages are w U^2 / (s + alpha), and the error is r / (1 - leverage).
     p, k, gram = data.n_features, data.n_targets, data.gram(data.moments)
     with lapack_threads(p):
@@ -91,13 +98,18 @@ def _primal(data: Regression, alphas: np.ndarray, by_svd: bool, keep: bool) -> C
     inverse = 1 / (values[:, None] + alphas)
     coefs, vectors = (projected[:, :, None] * inverse[:, None]).reshape(p, -1), np.ascontiguousarray(vectors)
     shift, y_shift, base = data.columns[0], data.y_shift, data.intercept / data.weight
+    far = shift * shift > data.columns[1]  # such columns of a sparse X are half full anyway
 
     def errors_of(block: Regression) -> Errors:
         parts = []
-        for x, y, w in dense_blocks(block.by_rows, block.y, block.weights, None):
-            n = len(x)
-            u, fits, leverages = np.empty((n, p)), np.empty((n, k * len(alphas))), np.empty((n, len(alphas)))
-            multiply(x - shift, vectors, u)
+        for x, y, w in row_blocks(block.by_rows, block.y, block.weights, None):
+            n, x = len(y), x.toarray() if is_sparse(x) and nearly_dense(x) else x
+            u = (
+                Operator(x.astype(FLOAT64), shift, None, far).times(vectors)
+                if is_sparse(x)
+                else product(x - shift, vectors)
+            )
+            fits, leverages = np.empty((n, k * len(alphas))), np.empty((n, len(alphas)))
             multiply(u, coefs, fits)
             multiply(np.square(u, out=u), inverse, leverages)
             leverages += base
@@ -107,7 +119,7 @@ def _primal(data: Regression, alphas: np.ndarray, by_svd: bool, keep: bool) -> C
             parts.append(_totalled(errors, w, keep, pending))
         return _joined(parts) if len(parts) > 1 else parts[0]
 
-    return errors_of
+    return errors_of, values @ inverse
 
 
 def _refitted(data: Regression, row: int, alphas: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
@@ -118,7 +130,7 @@ def _refitted(data: Regression, row: int, alphas: np.ndarray) -> tuple[np.ndarra
     return np.array([one.y[0] - fit.intercept - (one.x @ fit.coef.T)[0] for fit in fits]).T, one.weights
 
 
-def _dual(dual: Dual, alphas: np.ndarray, by_svd: bool) -> np.ndarray:
+def _dual(dual: Dual, alphas: np.ndarray, by_svd: bool) -> tuple[np.ndarray, np.ndarray]:
     # With H the inverse of K + alpha I on the complement of u, the weighted error is H y / diag(H).
     data = dual.data
     if not by_svd and (pair := _eigen(dual.gram, alphas)):
@@ -135,4 +147,4 @@ def _dual(dual: Dual, alphas: np.ndarray, by_svd: bool) -> np.ndarray:
         if data.n_rows < len(data.y):  # a row of weight zero is left out of every fit
             errors[:, target] = (data.targets[target] - data.design.forward(dual.to_primal(c.T))).T
         errors[dual.rows, target] = c / diagonal / dual.root[:, None]
-    return errors
+    return errors, values @ inverse - dual.lift / (dual.lift + alphas)

@@ -16,8 +16,8 @@ import numpy as np
 from fastla._checks import FLOAT32, FLOAT64, require_memory, require_squares
 from fastla._solvers.conjugate_gradient import Operator, conjugate_gradient, inner
 from fastla._solvers.design import Design, Gradient, column_statistics
-from fastla._solvers.moments import lapack_threads
 from fastla._solvers.roots import cholesky_root
+from fastla._solvers.triangles import lapack_threads
 
 _DIRECT = 300  # the most parameters for which Newton steps are by Cholesky from the start
 LARGEST_DIRECT = 2500  # the order of the largest matrix that is ever factorised

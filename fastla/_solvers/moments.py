@@ -10,24 +10,27 @@ and `rows` is a contiguous int64 vector of valid row numbers, which may repeat. 
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
 from fastla._checks import FLOAT32, FLOAT64, is_sparse, require_finite, require_memory
-from fastla._runtime.blas import single_blas_thread
 from fastla._runtime.team import launch, threads_for
+from fastla._runtime.threads import get_num_threads, num_threads
 from fastla._solvers.products import column_moments, gram_matrix
+from fastla._solvers.triangles import THREADED_ORDER, lapack_threads, stacked_triangle
 from fastla.kernels.gram import mirror, sparse_partial_grams
 from fastla.kernels.sparse import to_csr
 
 EPSILON = float(np.finfo(np.float64).eps)
 _SAMPLE = 512  # the fewest rows from which the shift is taken
 _BLOCK_CELLS = 1 << 18  # of a block of rows that is made dense
+_SPAN_BLOCKS = 3  # that one thread factorises in a row
 _DENSE_SHARE = 0.25  # a sparse matrix fuller than this is quicker in dense blocks
 _SAFE_CONDITION = 1e4  # of a scatter whose Cholesky factor is about as good as one by QR
-_THREADED_ORDER = 1000  # below this order LAPACK gains less from threads than their spinning costs
 
 _Centre = tuple[int, float, np.ndarray, np.ndarray]
 
@@ -48,8 +51,8 @@ class Moments(NamedTuple):
 
     def about_zero(self) -> np.ndarray:
         """The sum of w z z'."""
-        out = np.outer(self.mean, self.mean)
-        out *= self.weight
+        root = self.mean * np.sqrt(self.weight)
+        out = np.einsum("i,j", root, root)
         return np.add(out, self.scatter, out=out)
 
 
@@ -66,12 +69,7 @@ class Factor(NamedTuple):
 
     def about_zero(self) -> np.ndarray:
         """The triangular root of the sum of w z z'."""
-        return triangle(np.vstack([np.sqrt(self.weight) * self.mean, self.r]))
-
-
-def lapack_threads(order: int) -> contextlib.AbstractContextManager[None]:
-    """The context in which to factorise a matrix of this order."""
-    return single_blas_thread() if order < _THREADED_ORDER else contextlib.nullcontext()
+        return stacked_triangle([np.sqrt(self.weight) * self.mean[None], self.r])
 
 
 def moments(
@@ -143,6 +141,31 @@ def householder_factor(
     if n_rows == 0:
         return Factor(0, 0.0, np.zeros(q), np.zeros(q), np.zeros((0, q)))
     require_memory(6 * min(n_rows, q) * q, f"The triangular factor of {q} columns, with its workspace,")
+    # The spans depend on the shape alone. Where LAPACK would use one thread, they share out fastla's.
+    height, length = _SPAN_BLOCKS * _block_height(p), x.shape[0] if rows is None else len(rows)
+    spans = [slice(start, start + height) for start in range(0, length, height)]
+    workers = min(get_num_threads(), len(spans)) if q < THREADED_ORDER else 1
+
+    def of_span(span: slice) -> Factor:
+        with num_threads(1):
+            if rows is None:
+                return _factor_in_blocks(*_select(x, y, weights, span), None)
+            return _factor_in_blocks(x, y, weights, rows[span])
+
+    if len(spans) == 1:
+        whole = _factor_in_blocks(x, y, weights, rows)
+    else:
+        with np.errstate(all="ignore"), lapack_threads(q), ThreadPoolExecutor(workers) as pool:
+            try:
+                whole = reduce(lambda *pair: merge_factors(pair), (pool.map if workers > 1 else map)(of_span, spans))
+            finally:
+                pool.shutdown(cancel_futures=True)
+    require_range(whole.r, x, y)
+    return whole
+
+
+def _factor_in_blocks(x: Any, y: np.ndarray, weights: np.ndarray | None, rows: np.ndarray | None) -> Factor:
+    p, q = x.shape[1], x.shape[1] + y.shape[1]
     parts: list[Factor] = []
     with np.errstate(all="ignore"):
         for xs, ys, ws in dense_blocks(x, y, weights, rows):
@@ -156,25 +179,13 @@ def householder_factor(
             if ws is not None:
                 z *= np.sqrt(ws)[:, None]
             parts = [merge_factors([*parts, Factor(count, total, origin, offset, z)])]
-    require_range(parts[0].r, x, y)
     return parts[0]
 
 
 def merge_factors(parts: Sequence[Factor]) -> Factor:
     """The factor of all the parts' rows together."""
     centre, between = _merge_means(parts)
-    blocks = [part.r for part in parts] + [between] * (len(parts) > 1)
-    stacked = np.empty((sum(map(len, blocks)), between.shape[1]), order="F")
-    return Factor(*centre, triangle(np.concatenate(blocks, out=stacked)))
-
-
-def triangle(a: np.ndarray) -> np.ndarray:
-    """The R of the QR factorisation of the float64 matrix `a`, which may be overwritten."""
-    order = min(a.shape)
-    if order == 0:
-        return a[:0]
-    with lapack_threads(order):
-        return np.triu(lapack.dgeqrt(min(32, order), a, overwrite_a=True)[0][:order])
+    return Factor(*centre, stacked_triangle([part.r for part in parts] + [between] * (len(parts) > 1)))
 
 
 def nearly_dense(x: Any) -> bool:
@@ -213,15 +224,25 @@ def _select(x: Any, y: np.ndarray, weights: np.ndarray | None, rows: Any) -> tup
     return x[rows], y[rows], None if weights is None else np.ascontiguousarray(weights[rows])
 
 
+def _block_height(p: int) -> int:
+    return max(4 * p, _BLOCK_CELLS // p)
+
+
+def row_blocks(
+    x: Any, y: np.ndarray, weights: np.ndarray | None, rows: np.ndarray | None
+) -> Iterator[tuple[Any, Any, Any]]:
+    """X, Y and the weights, a block of rows at a time."""
+    height = _block_height(x.shape[1])
+    for start in range(0, x.shape[0] if rows is None else len(rows), height):
+        span = slice(start, start + height)
+        yield _select(x, y, weights, span if rows is None else rows[span])
+
+
 def dense_blocks(
     x: Any, y: np.ndarray, weights: np.ndarray | None, rows: np.ndarray | None
 ) -> Iterator[tuple[Any, Any, Any]]:
-    """Dense X, Y and the weights, a block of rows at a time."""
-    height = max(4 * x.shape[1], _BLOCK_CELLS // x.shape[1])
-    for start in range(0, x.shape[0] if rows is None else len(rows), height):
-        span = slice(start, start + height)
-        xs, ys, ws = _select(x, y, weights, span if rows is None else rows[span])
-        yield xs.toarray() if is_sparse(xs) else xs, ys, ws
+    """`row_blocks` with a dense X."""
+    return ((xs.toarray() if is_sparse(xs) else xs, ys, ws) for xs, ys, ws in row_blocks(x, y, weights, rows))
 
 
 def require_range(result: np.ndarray, *data: Any) -> None:

@@ -10,7 +10,6 @@ import numpy as np
 from fastla._checks import FLOAT32, FLOAT64, is_sparse, require_finite
 from fastla._runtime.machine import LINE_BYTES, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
-from fastla._solvers.design import shift_columns
 from fastla._solvers.products import multiply
 from fastla.kernels.sparse import to_csr
 from fastla.kernels.sparse_product import sparse_product
@@ -57,6 +56,14 @@ def padded(a: np.ndarray) -> np.ndarray:
 def sparse_as(x: Any, dtype: np.dtype) -> Any:
     """A CSR matrix in another dtype, over the same indices."""
     return type(x)((x.data.astype(dtype, copy=False), x.indices, x.indptr), shape=x.shape)
+
+
+def shift_columns(x: Any, shift: np.ndarray, columns: np.ndarray) -> tuple[Any, np.ndarray]:
+    """A sparse X less `shift` in these `columns`, in float64, and the shift that is left."""
+    n, rest = x.shape[0], shift.copy()
+    rest[columns] = 0
+    cells = np.repeat(np.arange(n), len(columns)), np.tile(columns, n)
+    return x - type(x)((np.tile(shift[columns].astype(FLOAT64), n), cells), shape=x.shape), rest
 
 
 def row_bounds(indptr: np.ndarray) -> np.ndarray:

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
-from fastla._solvers.moments import EPSILON, triangle
+from fastla._solvers.moments import EPSILON
+from fastla._solvers.triangles import triangle
 
 _NO_COLUMNS, _NO_MATRIX = np.empty(0, np.intp), np.empty((0, 0))
 _LARGEST_BLUR = 1e-6  # a dependence stronger than this is never put down to rounding
@@ -114,7 +115,9 @@ def qr_root(a: np.ndarray, b: np.ndarray, noise: np.ndarray) -> tuple[Root, np.n
     live = np.flatnonzero(scale > noise)
     if (p := len(live)) == 0:
         return Root(scale, live, _NO_MATRIX, 1.0), np.zeros((b.shape[1], len(scale)))
-    r = np.hstack([(a if p == len(scale) else a[:, live]) / scale[live], b])
+    r = np.empty((len(a), p + b.shape[1]), order="F")
+    np.divide(a if p == len(scale) else a[:, live], scale[live], out=r[:, :p])
+    r[:, p:] = b
     if p < 32 or linalg.bandwidth(r)[0]:  # a factor is triangular already, unless it has lost columns
         r = triangle(r)
     r, b, blur = r[:p, :p], r[:p, p:], noise[live] / scale[live]

@@ -19,10 +19,12 @@ from fastla._runtime.machine import LINE_BYTES
 from fastla._solvers.design import column_statistics
 from fastla._solvers.factored import as_factor
 from fastla._solvers.lanczos import ROUGH, Eigenpairs, Symmetric, dense_eigenpairs, lanczos, suits_lanczos
-from fastla._solvers.moments import EPSILON, Factor, Moments, lapack_threads, moments, triangle, underflows
+from fastla._solvers.moments import EPSILON, Factor, Moments, moments, underflows
 from fastla._solvers.operators import FAR, Operator, product, rescaled, residual_energy
 from fastla._solvers.products import gram_matrix
 from fastla._solvers.regression import Regression
+from fastla._solvers.small import small_svd
+from fastla._solvers.triangles import lapack_threads, triangle
 
 _ACCURACY = {FLOAT32: 1e-4, FLOAT64: 1e-9}  # the share of an eigenvalue that rounding may be, by default
 _FULL_ACCURACY = {FLOAT32: 1e-5, FLOAT64: 1e-13}  # and at working precision
@@ -173,11 +175,21 @@ def top_triplets(
     return Triplets(values, right, u * signs if left else None, unit * problem.mean, *norms, summary, found.converged)
 
 
-def factor_triplets(summary: Factor, center: bool) -> Triplets:
-    """All the triplets of the rows that a factor stands for. The mean and the summary are those of the factor."""
+def factor_triplets(summary: Factor, center: bool, k: int | None = None) -> Triplets:
+    """The first `k` or more triplets of the rows that a factor stands for, by default all.
+
+    Their mean, deviation and summary say nothing of those rows.
+    """
     r = summary.r if center else summary.about_zero()
     count = min(summary.n_rows, r.shape[1])
-    return top_triplets(np.pad(r, [(0, count - len(r)), (0, 0)]) if len(r) < count else r, count)
+    if k and 8 * k < min(count, len(r)):
+        found = top_triplets(r, k, tol=1e-12)
+        if found.rest > 1e-3 * found.values[0]:  # it is a difference of squares
+            return found
+    r = np.pad(r, [(0, count - len(r)), (0, 0)]) if len(r) < count else r
+    if small := small_svd(r, count):
+        return Triplets(small[1], small[2] * leading_signs(small[2])[:, None], None, np.empty(0), 0.0, 0.0, None, True)
+    return top_triplets(r, count)._replace(rest=0.0)
 
 
 def summary_triplets(

@@ -16,10 +16,10 @@ from fastla._estimator import check_features, fit_method
 from fastla._runtime.threads import num_threads, threads_for_jobs
 from fastla._solvers.kernel_pca import STORED_TOL, FusedTiles, KernelEigenpairs, Tiles, centred_eigenpairs, spans
 from fastla._solvers.lanczos import ROUGH, suits_lanczos
-from fastla._solvers.moments import lapack_threads
 from fastla._solvers.operators import far_columns, project
 from fastla._solvers.sources import named_formula
 from fastla._solvers.svd import leading_signs, orthonormal, top_triplets
+from fastla._solvers.triangles import lapack_threads
 from fastla.decomposition._base import NOT_NEGATIVE, POWER_STEPS, Decomposition, narrowed, rounding_deviations
 from fastla.pairwise import pairwise_kernels
 from fastla.pairwise._evaluate import unit_rows, values_of

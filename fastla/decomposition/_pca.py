@@ -138,9 +138,10 @@ class PCA(Decomposition):
             data = Regression(x, np.empty((x.shape[0], 0)), as_weights(sample_weight, x.shape[0]), True)
         self._require_at_most(data.n_features, "n_features")
         earlier = [] if first else [self._seen()]
-        seen = merge_factors([*earlier, data.quick_factor()])
+        seen = merge_factors([*earlier, data.quick_factor()]) if earlier else data.quick_factor()
         dtype = data.dtype if first else np.promote_types(data.dtype, self.components_.dtype)
-        self._adopt_factor(seen, factor_triplets(seen, True), dtype)
+        wanted = int(self.n_components) if isinstance(self.n_components, Integral) else None
+        self._adopt_factor(seen, factor_triplets(seen, True, wanted), dtype)
         return self
 
     def _adopt_factor(self, seen: Factor, found: Triplets, dtype: np.dtype) -> None:
@@ -203,7 +204,7 @@ class PCA(Decomposition):
         ratios, k = np.square(found.values / (total or 1)), self._count(found, rows, weight)
         left_out = min(max(rows, round(weight)), len(mean)) - k
         rest = math.hypot(*found.values[k:], found.rest) / root
-        self.components_ = found.right[:k].astype(dtype, copy=k < len(ratios))
+        self.components_ = found.right[:k].astype(dtype, order="C", copy=k < len(ratios))
         with np.errstate(over="ignore"):
             self.explained_variance_ = narrowed(np.square(deviations[:k]), dtype)
             self.noise_variance_ = float(narrowed(np.square([rest]), FLOAT64)[0] / left_out) if left_out > 0 else 0.0

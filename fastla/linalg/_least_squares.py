@@ -95,8 +95,9 @@ def condition_number(a: Any, *, center: bool = False, scale: bool = False) -> fl
 
     from scipy.linalg import svdvals
 
-    from fastla._solvers.moments import factor, lapack_threads
+    from fastla._solvers.moments import factor
     from fastla._solvers.roots import column_norms
+    from fastla._solvers.triangles import lapack_threads
 
     try:
         if x.shape[0] < x.shape[1] and not (center or scale):

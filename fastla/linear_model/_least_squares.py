@@ -17,6 +17,7 @@ from fastla._solvers.factored import (
     solve_positive,
     solve_positive_data,
     solve_truncated,
+    solve_wide_factor,
     solve_with_errors,
 )
 from fastla._solvers.least_squares import (
@@ -26,7 +27,7 @@ from fastla._solvers.least_squares import (
     by_penalty,
     drops_real_columns,
     solve_factor,
-    solve_penalised,
+    with_freedom,
 )
 from fastla._solvers.moments import EPSILON, Factor, Moments, merge_factors
 from fastla._solvers.regression import Regression
@@ -99,10 +100,10 @@ class _Streaming(MultiOutputMixin, LinearRegressor):
         problem = summary, self.n_features_in_, bool(self.fit_intercept), alpha, which
         if self.positive:
             return solve_positive(*problem)
-        if alpha:
-            return solve_penalised(*problem, self._seen["floor"])
+        if not getattr(self, "diagnostics", False) and (wide := solve_wide_factor(*problem)):
+            return wide
         fit = solve_factor(*problem, self._seen["epsilon"], self._seen["floor"])
-        if drops_real_columns(fit, self._witnesses(chunk), self._seen["epsilon"]):
+        if not alpha and drops_real_columns(fit, self._witnesses(chunk), self._seen["epsilon"]):
             self._seen["epsilon"] = 0.0  # the entries count as exact from now on
             return solve_factor(*problem, 0.0, self._seen["floor"])
         return fit
@@ -337,7 +338,11 @@ class Ridge(_Streaming):
         if self.solver_ == "cg" or self.positive or not np.isnan(self._freedom).any() or self._seen is None:
             return self._freedom
         problem = self._recall(), self.n_features_in_, self._seen["intercept"]
-        return by_penalty(lambda alpha, which: solve_factor(*problem, alpha, which, 0.0), self._alphas).freedom
+
+        def solve(alpha: float, which: Any) -> Solution:
+            return with_freedom(solve_factor(*problem, alpha, which, 0.0), alpha)
+
+        return by_penalty(solve, self._alphas).freedom
 
     def _finish(self, solve: Any, data: Regression, vector: bool, dtype: np.dtype) -> Solution:
         alphas, targets = as_penalties(self.alpha, "alpha"), data.n_targets

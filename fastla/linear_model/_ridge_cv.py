@@ -100,12 +100,15 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
         """
         alphas, route = as_penalties(self.alphas, "alphas"), routed(self, sample_weight, params)
         data, vector = self._data(X, y, sample_weight)
-        solver, score_params = LeastSquares(data), None if self.scoring is None else route("scorer", "score")
+        solver, score_params = (
+            LeastSquares(data, counts=self.cv is not None),
+            None if self.scoring is None else route("scorer", "score"),
+        )
         if score_params is None:
             score_params = {} if self.scoring is None or data.weights is None else {"sample_weight": data.weights}
         self.__dict__.pop("cv_results_", None)
         if self.cv is None:
-            scores = self._leave_one_out(solver, alphas, vector, score_params)
+            scores, freedom = self._leave_one_out(solver, alphas, vector, score_params)
         elif self.store_cv_results or self.alpha_per_target:
             raise ValueError("store_cv_results and alpha_per_target are incompatible with cv; leave it None.")
         else:
@@ -117,19 +120,21 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
         self._set_fit(solution.coef, solution.intercept, data.dtype, data.n_targets == 1, vector)
         chosen = alphas[best], scores[np.arange(len(best)), best]
         self.alpha_, self.best_score_ = (values if len(values) > 1 else float(values[0]) for values in chosen)
-        self.effective_dof_ = solution.freedom
+        self.effective_dof_ = solution.freedom if self.cv is not None else freedom[best if len(best) > 1 else best[0]]
         self._warn_if_short(solution)
         return self
 
-    def _leave_one_out(self, solver: LeastSquares, alphas: np.ndarray, vector: bool, params: Any) -> np.ndarray:
-        """The score of each alpha, in one row or one a target."""
+    def _leave_one_out(
+        self, solver: LeastSquares, alphas: np.ndarray, vector: bool, params: Any
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The score of each alpha, in one row or one a target, and its degrees of freedom."""
         data = solver.data
         if alphas.min() == 0:
             raise ValueError("alphas must be positive for leave-one-out; got 0.")
         if data.n_rows < 2:
             raise ValueError("Leave-one-out needs at least 2 rows of positive weight; got 1 sample.")
         keep = self.store_cv_results or self.scoring is not None
-        length, sums, results, _ = leave_one_out(solver, alphas, self.gcv_mode == "svd", keep)
+        (length, sums, results, _), freedom = leave_one_out(solver, alphas, self.gcv_mode == "svd", keep)
         if self.scoring is not None:
             np.subtract(data.y[:, :, None], results, out=results)
         elif keep:
@@ -137,12 +142,11 @@ class RidgeCV(MultiOutputMixin, LinearRegressor):
         if self.store_cv_results:
             self.cv_results_ = (results[:, 0] if vector else results).astype(data.dtype)
         if self.scoring is None:
-            return -(sums if self.alpha_per_target else sums.mean(axis=0, keepdims=True)) / length
+            return -(sums if self.alpha_per_target else sums.mean(axis=0, keepdims=True)) / length, freedom
         scorer, each = check_scoring(self, self.scoring), range(len(alphas))
         groups: Any = range(len(sums)) if self.alpha_per_target or vector else [slice(None)]
-        return np.array(
-            [[scorer(Predictions(), results[:, t, a], data.y[:, t], **params) for a in each] for t in groups]
-        )
+        scores = [[scorer(Predictions(), results[:, t, a], data.y[:, t], **params) for a in each] for t in groups]
+        return np.array(scores), freedom
 
     def _fold_scores(self, data: Any, folds: Any, alphas: np.ndarray, vector: bool, params: Any) -> Iterator[Any]:
         scorer = None if self.scoring is None else check_scoring(self, self.scoring)

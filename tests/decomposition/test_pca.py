@@ -143,6 +143,17 @@ def test_partial_fit_is_exact(rng, wanted, start):
     assert_same(model, PCA(wanted).fit(X, sample_weight=weights))
 
 
+@pytest.mark.parametrize("noise", [1e-9, 0.3])
+@pytest.mark.parametrize("shape", [(100, 40), (45, 80), (400, 260)])
+def test_partial_fit_of_a_few_components(rng, shape, noise):
+    X = rng.normal(size=(shape[0], 3)) @ rng.normal(size=(3, shape[1])) + noise * rng.normal(size=shape)
+    model = PCA(3).partial_fit(X[:-9]).partial_fit(X[-9:])
+    _, s, vt = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+    assert_allclose(model.singular_values_, s[:3])
+    assert_allclose(np.abs(model.components_), np.abs(vt[:3]), atol=1e-10)
+    assert_allclose(model.noise_variance_, np.mean(s[3:] ** 2) / (len(X) - 1), rtol=1e-5)
+
+
 def test_partial_fit_from_single_rows(rng):
     X, model = table(rng, 7, 10), PCA(4)
     for seen, row in enumerate(X, 1):

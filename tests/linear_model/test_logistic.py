@@ -176,6 +176,16 @@ def test_descent_on_sparse_columns(rng, monkeypatch, classes, C, l1_ratio, inter
     assert model.n_iter_ < 40
 
 
+def test_many_classes_on_a_large_sparse_matrix(rng, dtype):
+    X, y = problem(rng, 1500, 120, 5)
+    X = X.astype(dtype)
+    model = LogisticRegression(tol=1e-9).fit(sparse.csr_array(X), y)
+    assert np.abs(gradient(model, X, y, np.ones(1500))).max() < max(1e-9, np.finfo(dtype).eps)
+    scores = model.decision_function(sparse.csr_array(X))
+    assert scores.dtype == dtype
+    assert_allclose(scores, X.astype(float) @ model.coef_.T + model.intercept_, atol=100 * np.finfo(dtype).eps)
+
+
 def test_sparse_columns_beside_nearly_constant_ones(rng, monkeypatch):
     X, y = words(rng, 400, 900, 2)
     X = sparse.hstack([X, np.c_[rng.integers(1990, 2020, 400)]], "csr")

@@ -1,5 +1,7 @@
 """`partial_fit` with many features, and with one row at a time."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -56,3 +58,20 @@ def test_partial_fit_goes_on_from_a_large_fit(rng, dtype, rtol, dependent, inter
     assert_allclose(model.singular_, singular, rtol=rtol, atol=rtol)
     assert model.partial_fit(X[1000:], y[1000:]).rank_ == rank
     assert_allclose(model.coef_, coef, atol=rtol)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("trouble", [None, "zero columns", "repeated rows", "zero weights"])
+def test_least_squares_has_the_least_norm_as_the_rows_pass_the_columns(rng, intercept, trouble):
+    X, y, w = rng.normal(size=(90, 70)) + 1, rng.normal(size=90), rng.uniform(0.5, 2, 90)
+    X[:, :5] *= trouble != "zero columns"
+    X[1::7] = X[:-1:7] if trouble == "repeated rows" else X[1::7]
+    w[1::4] *= trouble != "zero weights"
+    model = LinearRegression(fit_intercept=intercept)
+    for start, stop in pairwise([0, 1, 20, 21, 45, 60, 72, 90]):
+        model.partial_fit(X[start:stop], y[start:stop], w[start:stop])
+        Z = np.c_[X, y][:stop]
+        Z = (Z - np.average(Z, 0, w[:stop]) * intercept) * np.sqrt(w[:stop, None]) * (stop > intercept)
+        coef, _, rank, _ = np.linalg.lstsq(Z[:, :-1], Z[:, -1], rcond=1e-10)
+        assert model.rank_ == rank
+        assert_allclose(model.coef_, coef, atol=1e-9)

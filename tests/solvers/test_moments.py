@@ -63,6 +63,23 @@ def test_the_factor_keeps_small_singular_values(rng):
     assert_allclose(np.linalg.svdvals(factor(x).about_zero()), np.linalg.svdvals(x), rtol=1e-4)
 
 
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("chosen", [False, True])
+def test_spans_of_rows_give_one_factor_on_any_threads(rng, monkeypatch, store, chosen):
+    monkeypatch.setattr("fastla._solvers.moments._BLOCK_CELLS", 0)
+    x, y, w = rng.normal(size=(2500, 40)) + 1e6, rng.normal(size=(2500, 1)), rng.random(2500)
+    w[400:1100] = 0
+    rows, found = rng.permutation(2500) if chosen else None, []
+    for threads in 1, 3:
+        with fastla.num_threads(threads):
+            found.append(householder_factor(store(x), y, w, rows))
+    assert_array_equal(found[0].r, found[1].r)
+    check(found[1], np.c_[x, y], w)
+    x[2000, 1] = np.nan
+    with pytest.raises(ValueError, match="X contains NaN"):
+        householder_factor(store(x), y, w, rows)
+
+
 @pytest.mark.parametrize("summarise", [moments, factor])
 def test_bad_values_are_named(rng, summarise):
     x = rng.normal(size=(50, 3))
