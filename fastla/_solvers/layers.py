@@ -7,7 +7,7 @@ import numpy as np
 
 from fastla._runtime.machine import LINE_BYTES, NV, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
-from fastla._solvers.products import multiply
+from fastla._solvers.products import is_tiled, multiply, workspace
 from fastla.kernels.activation import (
     ACTIVATE,
     ACTIVATE_AND_SAVE,
@@ -27,6 +27,7 @@ from fastla.kernels.sparse_layer import sparse_layer_product
 
 ACTIVATIONS = {"identity": IDENTITY, "relu": RELU, "gelu": GELU, "tanh": TANH, "logistic": LOGISTIC}
 _FEW = 3  # rows for which tiles would mostly be idle
+_LITTLE = 1 << 16  # multiplications up to which no other routine repays a second pass
 
 
 def product_cycles(m: int, k: int, n: int, itemsize: int) -> float:
@@ -74,14 +75,14 @@ def layer_forward(
         launch(sparse_layer_product, threads, to_csr(x), np.ascontiguousarray(w), out, e)
     elif m <= _FEW and w.strides[0] == size:
         launch(layer_dots, threads_for(k * n * size * (m + 1) / 32), np.ascontiguousarray(x), w, out, e)
-    elif min(m, n) <= _FEW and k * n * m > 1 << 16:
+    elif m * k * n > _LITTLE and (panels is None or n <= _FEW) and not is_tiled(x, w, out):
         multiply(x, w, out)
         if n == 1:  # one long row fills the lanes
             e = e._replace(bias=np.full(m, bias[0]), saved=e.saved.reshape(1, m))
         launch(finish_all, threads_for(out.size), out.reshape(e.saved.shape), e)
     else:
         threads = threads_for(product_cycles(m, k, n, size))
-        scratch = np.empty((threads, workspace_size(n, k, size)), w.dtype)
+        scratch = workspace(threads, workspace_size(n, k, size), w.dtype)
         launch(layer_product, threads, x, w if panels is None else panels, panels is not None, out, False, e, scratch)
     return out
 

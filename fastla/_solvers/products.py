@@ -2,27 +2,68 @@
 
 import functools
 import math
+import threading
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from fastla._runtime.machine import KC, MR, NV, VECTOR_BYTES
+from fastla._runtime.machine import KC, MACHINE, MR, NV, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
-from fastla.kernels.columns import column_sums
+from fastla.kernels.centring import MEAN, OFFSET, ORIGIN, VARIANCE, column_statistics, remove_rounding
 from fastla.kernels.gram import Rows, add_partials, gram_workspace_size, mirror, partial_grams
-from fastla.kernels.matmul import DOTS, ROWS, SMALL, TILES, multiply_batch, multiply_small
-from fastla.kernels.product import workspace_size
+from fastla.kernels.matmul import (
+    DOTS,
+    ROWS,
+    SMALL,
+    TILES,
+    add_chunks,
+    multiply_batch,
+    multiply_small,
+    rows_workspace_size,
+)
+from fastla.kernels.product import NEAR_BYTES, PANEL_DEPTH, SHORT, STREAMS, workspace_size
 
 Shape = tuple[int, ...]
 
-_CHUNKS, _TURNED = -1, -2  # methods beside the kernels': the sums in pieces, and by way of a transposed copy of C
 _NONE = np.empty(0)
 _NO_ROWS, _NO_COLUMNS = np.empty(0, np.int64), np.empty((0, 0))
 _CHUNK = 4096  # terms summed in the input's precision; such sums are added in float64
 _SPLIT_CELLS = 1 << 14  # an output this small is too little to share among threads, so the sums are split
 _PARTIAL_BYTES = 4 << 20
-_SMALL_BYTES = 12 << 10  # a narrow B of this size has a routine of its own,
-_MANY, _TALL = 16, 2048  # for a batch of this many items or an A of this many rows
-_STREAMS = 32  # columns of a tall A that the prefetcher follows at once
+_TASK_CYCLES = 40_000  # the least work that repays a chunk of its own
+_MANY, _TALL = 16, 2048  # items of a batch, or rows of A, that repay compiling the routine for a small B
+_EAGER = 1.5  # a second core also brings a second cache, so it pays sooner than the cycles say
+_FEW = 256  # the most rows of A that meet an unpacked B
+
+
+_LARGE, _MOST_KEPT = 1 << 13, 4 << 20  # elements from which scratch is kept between calls, and its most bytes
+_kept = threading.local()
+
+
+def workspace(workers: int, space: int, dtype: np.dtype) -> np.ndarray:
+    """Unset scratch with a row for each worker, which is this thread's until its next call.
+
+    If it were freed along with a result of like size, the C library would return both to the system, and faulting
+    their pages in again can take longer than the product.
+    """
+    size = workers * space * dtype.itemsize
+    if space < _LARGE or size > _MOST_KEPT:
+        return np.empty((workers, space), dtype)
+    if len(getattr(_kept, "bytes", ())) < size:
+        _kept.bytes = np.empty(-(-size // 8) * 8, np.uint8)
+    return np.ndarray((workers, space), dtype, _kept.bytes, len(_kept.bytes) - size)
+
+
+class Plan(NamedTuple):
+    """How to compute a product. It depends on shapes and strides alone, so the thread count changes no bit."""
+
+    method: int
+    turn: bool  # whether to compute C' = B' A'
+    cycles: float
+    space: int  # elements of scratch for each worker
+    axes: np.ndarray  # as `multiply_batch` takes them
+    chunk: int  # if not 0, the sums are taken in pieces of this length, as a batch
 
 
 def multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
@@ -30,80 +71,86 @@ def multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
 
     `c` shares no memory with the others, and is contiguous along one of its last two axes.
     """
-    method, turn, cycles, space, axes = _plan(c.shape, a.shape[-1], a.strides, b.strides, c.strides, c.itemsize)
-    if method == _CHUNKS:
-        return _multiply_in_chunks(a, b, c)
-    if method == _TURNED:
-        narrow = np.empty(c.mT.shape, c.dtype).mT
-        multiply(a, b, narrow)
-        return np.copyto(c, narrow)
-    if turn:
-        a, b, c = b.mT, a.mT, c.mT
-    if c.ndim > 2:
+    method, turn, cycles, space, axes, chunk = _plan(c.shape, a.shape[-1], a.strides, b.strides, c.strides, c.itemsize)
+    if batched := c.ndim > 2:
         first = (0,) * (c.ndim - 2)
         a, b, c = a[first], b[first], c[first]
-    elif method == DOTS:
-        b = np.asfortranarray(b)
-    elif method == SMALL:
-        b = np.ascontiguousarray(b)
+    if turn:
+        a, b, c = b.T, a.T, c.T
     threads = threads_for(cycles)
     if method == SMALL:
-        return launch(multiply_small, threads, a, b, c, axes)
-    launch(multiply_batch, threads, method, a, b, c, axes, np.empty((threads, space), c.dtype))
+        return launch(multiply_small, threads, a, b if batched else np.ascontiguousarray(b), c, axes)
+    if method == DOTS and b.strides[0] != b.itemsize and not batched:
+        b = b.copy("F")
+    scratch = workspace(threads, space, c.dtype)
+    if not chunk:
+        return launch(multiply_batch, threads, method, a, b, c, axes, 0, scratch)
+    partials = np.empty((axes[0, 0] * len(c), c.shape[1]), c.dtype)
+    launch(multiply_batch, threads, method, a, b, partials[: len(c)], axes, chunk, scratch)
+    add_chunks(partials, c)
+
+
+def is_tiled(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> bool:
+    """Whether `multiply` would take these by `multiply_tiles`, in one pass over the depth."""
+    way = _plan(c.shape, a.shape[-1], a.strides, b.strides, c.strides, c.itemsize)
+    return way.method == TILES and not way.chunk
 
 
 @functools.lru_cache(maxsize=256)
-def _plan(shape: Shape, k: int, a: Shape, b: Shape, c: Shape, size: int) -> tuple[int, bool, float, int, np.ndarray]:
-    """From the shape of C, the depth and the strides: what `_choose` says, the cycles, the scratch and the batch."""
+def _plan(shape: Shape, k: int, a: Shape, b: Shape, c: Shape, size: int) -> Plan:
+    """The quickest way to a product, from the shape of C, the depth, the three sets of strides and the item size."""
     *batch, m, n = shape
-    method, turn = _choose(batch, m, n, k, a, b, c, size)
+    # Whether each matrix is contiguous down its columns, and along its rows.
+    left, right, out = (
+        (x[-2] == size or rows == 1, x[-1] == size or columns == 1)
+        for x, rows, columns in ((a, m, k), (b, k, n), (c, m, n))
+    )
+    items, chunk = math.prod(batch), 0
     if not batch and k > 2 * _CHUNK and m * n <= _SPLIT_CELLS:
-        method = _CHUNKS
-    elif turn and method != DOTS and c[-2] != size and m > 1:
-        method = _TURNED
+        chunk = max(_CHUNK // 2, k // max(64, _PARTIAL_BYTES // (m * n * size)))
+        items, k, out = -(-k // chunk), chunk, (True, True)
+    ways = [
+        (cycles, turn, method)
+        for turn, view in enumerate([(m, n, left, right, out), (n, m, right[::-1], left[::-1], out[::-1])])
+        for method, cycles in _costs(*view, k, size, 0 if chunk or not batch else items)
+    ]
+    cycles, turn, method = min(ways)
     if turn:
-        a, b, m, n = b, a, n, m
-    axes = [[length, a[i] // size, b[i] // size, c[i] // size] for i, length in enumerate(batch)] or [[1, 0, 0, 0]]
-    vectors = n * size / VECTOR_BYTES if method == DOTS else math.ceil(n * size / VECTOR_BYTES)
-    cycles = math.prod(batch) * (100 + m * k * vectors / 2 + (m * k + k * n + 2 * m * n) * size / 16)
-    return method, turn, cycles, workspace_size(n, k, size) if method == TILES else 0, np.array(axes[::-1], np.int64)
+        m, n, a, b = n, m, b, a
+    axes = [[length, a[i] // size, b[i] // size, c[i] // size] for i, length in enumerate(batch)]
+    axes = axes or [[items, 0, 0, m * n]]
+    space = workspace_size(n, k, size) if method == TILES else rows_workspace_size(m, n, size) if method == ROWS else 0
+    return Plan(method, bool(turn), _EAGER * items * cycles, space, np.array(axes[::-1], np.int64), chunk)
 
 
-def _choose(batch: list[int], m: int, n: int, k: int, a: Shape, b: Shape, c: Shape, size: int) -> tuple[int, bool]:
-    """The routine for these shapes and strides, and whether it computes the transposed product."""
-    (a_down, a_along), (b_down, b_along), (c_down, c_along) = a[-2:], b[-2:], c[-2:]
-    few = 1 if k < 64 or batch else min(k // 16, VECTOR_BYTES // size, 8)
-    if n <= few and n <= m and a_along == size and (b_down == size or not batch):
-        return DOTS, False
-    if m <= few and b_down == size and (a_along == size or not batch):
-        return DOTS, True
-    by_rows, by_columns = c_along == size or n == 1, c_down == size or m == 1
-    narrow = n * size <= 3 * VECTOR_BYTES and by_rows
-    if narrow and n * k * size <= _SMALL_BYTES and (a_along == size or k <= _STREAMS or m * k * size <= _SMALL_BYTES):
-        many = math.prod(batch) >= _MANY and b_along == size
-        if many or (not batch and m >= _TALL and n > 1):
-            return SMALL, False
-    if m <= 2 * MR and m <= n and b_along == size and by_rows:
-        return ROWS, False
-    if n <= 2 * MR and a_down == size and (by_columns or (k > 8 * n and m > 8 * n)):
-        return ROWS, True
-    if n * size <= NV * VECTOR_BYTES and a_down == size and k > 8 * n and m > 8 * n:
-        return TILES, True
-    return TILES, not by_rows or (by_columns and m > n)
+def _costs(m: int, n: int, a: Shape, b: Shape, c: Shape, k: int, size: int, items: int) -> Iterator[tuple[int, float]]:
+    """Each routine that can take one product, with roughly its cycles. `items` is 0 unless there is a batch.
 
-
-def _multiply_in_chunks(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
-    """A small product of long sums, as a batch of shorter ones."""
-    (m, n), k = c.shape, a.shape[1]
-    chunk = max(_CHUNK // 2, k // max(64, _PARTIAL_BYTES // c.nbytes))
-    count, rest = divmod(k, chunk)
-    partials = np.empty((count + bool(rest), m, n), c.dtype)
-    left = a[:, : k - rest].reshape(m, count, chunk).swapaxes(0, 1)
-    multiply(left, b[: k - rest].reshape(count, chunk, n), partials[:count])
-    if rest:
-        multiply(a[None, :, k - rest :], b[None, k - rest :], partials[count:])
-    with np.errstate(all="ignore"):
-        c[...] = partials.sum(axis=0, dtype=np.float64)
+    A core does two vector multiply-adds a cycle. The other terms are measured costs of stores, packing and memory.
+    """
+    step = VECTOR_BYTES // size
+    vectors, strips, moving = -(-n // step), -(-m // MR), (m * k + k * n + m * n) * size / 40
+    sums = k * strips * (MR * vectors / 2 + vectors % 2)  # a tile that is one vector wide waits for its own sums
+    edge = 0 if n % step == 0 else 1 if MACHINE.masked_store else 3 + n % step
+    if c[1]:
+        single = k % step if b[0] else k  # of a column of B that is packed, the elements that move one by one
+        packing = 3 * k * vectors if b[1] else n * (2.5 * single + 6 * (k - single) / step)
+        packing += 0 if a[1] or m * min(k, KC) * size < 128 << 10 else 0.75 * m * k
+        yield TILES, 100 + moving + packing + sums + -(-k // KC) * (32 * strips + m * (vectors + edge))
+    if b[1] and m <= _FEW:
+        if m <= 2 or vectors >= NV:  # these have lower tiles
+            sums = (m + m % 2) * k * (vectors + -vectors % 4 if m <= 2 else vectors + vectors % 2) / 2
+        blocks = -(-k // max(PANEL_DEPTH, NEAR_BYTES // (4 * n * size)))
+        turning = 0 if c[1] else n * min(m, 3 * -(-m // step))
+        yield ROWS, 100 + moving + 1.05 * sums + blocks * m * (2 * vectors + edge) + turning
+    if a[1] and (b[0] or not items) and n <= m:
+        near = (n + 4) * k * size <= NEAR_BYTES * 4 // 3
+        each = 4 * k if k < SHORT else (2 if near else 3) * -(-k // step) + 12  # for four dot products
+        yield DOTS, 100 + moving + -(-m // 4) * n * each + (0 if b[0] else 2 * k * n)
+    narrow = n * k * size <= NEAR_BYTES // 2 and vectors <= 3 and c[1]
+    streams = k <= 2 * STREAMS or m * k * size <= NEAR_BYTES // 2 or (items and a[1])
+    if narrow and streams and ((items >= _MANY and b[1]) if items else m >= _TALL):
+        yield SMALL, 20 + moving + -(-m // 4) * vectors * (2.5 * k + 14)
 
 
 def column_moments(x: np.ndarray, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -111,16 +158,25 @@ def column_moments(x: np.ndarray, weights: np.ndarray | None = None) -> tuple[np
 
     The origin is the heaviest row, so columns far from zero keep their digits. NaN and infinity in X propagate.
     """
-    n, p = x.shape
-    origin = x[0 if weights is None else weights.argmax()].astype(np.float64)
+    statistics = _column_statistics(x, weights)[0]
+    return statistics[ORIGIN], statistics[OFFSET], statistics[VARIANCE]
+
+
+def _column_statistics(x: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, float]:
+    (n, p), weighted = x.shape, weights is not None
     chunk = max(KC, -(-n // 64))
-    sums = np.zeros((-(-n // chunk), 2, p))
-    threads = threads_for(x.size)
-    weighted = weights is not None
-    launch(column_sums, threads, x, chunk, origin, weights if weighted else _NONE, weighted, sums.reshape(-1, p))
-    with np.errstate(all="ignore"):
-        offset, square = sums.sum(axis=0) / (n if weights is None else weights.sum())
-        return origin, offset, np.maximum(square - offset * offset, 0)
+    sums, out = np.zeros((-(-n // chunk) * 2, p)), np.zeros((4, p))
+    return out, launch(
+        column_statistics, threads_for(x.size), x, chunk, weights if weighted else _NONE, weighted, sums, out
+    )
+
+
+def centred_gram(x: np.ndarray, out: np.ndarray, weights: np.ndarray | None) -> bool:
+    """`gram_matrix` about the weighted mean of each column."""
+    statistics, total = _column_statistics(x, weights)
+    finite = gram_matrix(x, out, statistics[MEAN], weights)
+    remove_rounding(out, statistics, math.sqrt(total))
+    return finite
 
 
 def gram_matrix(
@@ -132,12 +188,12 @@ def gram_matrix(
     y: np.ndarray | None = None,
     rows: np.ndarray | None = None,
     dtype: np.dtype | None = None,
-) -> None:
+) -> bool:
     """Set the C-ordered `out` to Z'WZ, where Z is ``[x, y] - shift`` and W has `weights` on its diagonal.
 
     If `out` has one more row and column than that, Z ends in a column of ones. `y` is a float64 matrix. Given the
     int64 `rows`, only those rows of x, y and `weights` count. Products are in `dtype`, by default that of `x`; sums
-    over chunks of rows are added in float64, in order.
+    over chunks of rows are added in float64, in order. Returns whether the diagonal is finite.
     """
     n, p, dtype = len(x if rows is None else rows), len(out), dtype or x.dtype
     z = Rows(
@@ -150,20 +206,24 @@ def gram_matrix(
         weights is not None,
     )
     size = dtype.itemsize
-    threads = threads_for(n * p * (p / (4 * VECTOR_BYTES) + 1 / 8) * size)
-    scratch = np.zeros((threads, gram_workspace_size(n, p, size)), dtype)
-    chunk = _CHUNK if p * p > _SPLIT_CELLS else min(_CHUNK, max(KC, n // 16))
-    if out.dtype == dtype and (n <= chunk or (size == 8 and out.nbytes > 2 * _PARTIAL_BYTES)):
+    row_cycles = 16 + p * (p / (4 * VECTOR_BYTES) + 1 / 4) * size
+    threads = threads_for(_EAGER * n * row_cycles)
+    scratch = workspace(threads, gram_workspace_size(n, p, size), dtype)
+    longest = _CHUNK if p * p > _SPLIT_CELLS else min(_CHUNK, max(KC, n // 16, int(_TASK_CYCLES / row_cycles)))
+    if out.dtype == dtype and (n <= longest or (size == 8 and out.nbytes > 2 * _PARTIAL_BYTES)):
         launch(partial_grams, threads, z, 0, n, n, out, scratch)
-    else:
-        slots = math.ceil(threads * KC / p)
-        slots = min(math.ceil(n / chunk), max(_PARTIAL_BYTES // (p * p * size * threads) * threads, slots))
-        partials, total = np.empty((slots * p, p), dtype), np.zeros((p, p))
-        for start in range(0, n, slots * chunk):
-            stop = min(start + slots * chunk, n)
-            filled = partials[: math.ceil((stop - start) / chunk) * p]
-            launch(partial_grams, threads, z, start, stop, chunk, filled, scratch)
-            launch(add_partials, threads_for(filled.size), filled, total)
-        with np.errstate(over="ignore"):
+        return launch(mirror, threads_for(p * p), out)
+    # An even number of equal chunks. A worker with a chunk to itself packs each row once, not once for every strip.
+    chunk = n if n <= longest else -(-n // (2 * -(-n // (2 * longest))))
+    each = max(_PARTIAL_BYTES // (p * p * size * threads), p * p * size <= 2 * _PARTIAL_BYTES)
+    slots = min(-(-n // chunk), max(each * threads, -(-threads * KC // p)))
+    partials, total = np.empty((slots * p, p), dtype), out if out.dtype == np.float64 else np.empty((p, p))
+    for start in range(0, n, slots * chunk):
+        stop = min(start + slots * chunk, n)
+        filled = partials[: -(-(stop - start) // chunk) * p]
+        launch(partial_grams, threads, z, start, stop, chunk, filled, scratch)
+        launch(add_partials, threads_for(filled.size), filled, total, start > 0)
+    if total is not out:
+        with np.errstate(all="ignore"):
             out[...] = total
-    launch(mirror, threads_for(p * p), out)
+    return launch(mirror, threads_for(p * p), out)

@@ -53,14 +53,21 @@ def _used(model: Any, X: Any) -> Results:
             yield from map(getattr(model, method), (X, X[:1]))
 
 
+def _narrow_products(s: Sample) -> Results:
+    yield fastla.matmul(s.X[:, :4], s.X[:4, :5])
+    yield fastla.matmul(s.X.ravel(), s.X.ravel())
+
+
 @_recipe("matmul")
 def _matmul(name: str, s: Sample) -> Results:
     yield from (fastla.matmul(a, b) for a, b in ((s.X, s.X[:99].T), (s.X.T, s.X), (s.X, s.X[0]), (s.X, s.X[:3].T)))
+    yield from _narrow_products(s)
 
 
 @_recipe("gram")
 def _gram(name: str, s: Sample) -> Results:
-    yield from (fastla.gram(s.X), fastla.gram(s.X[:99]), fastla.gram(s.X, center=True))
+    yield from (fastla.gram(s.X), fastla.gram(s.X[:99]), fastla.gram(s.X, center=True), fastla.gram(s.X[:, :3]))
+    yield fastla.gram(s.X.reshape(-1, 2))
 
 
 def _nearly_dependent(s: Sample) -> np.ndarray:
@@ -126,6 +133,7 @@ def _layers(name: str, s: Sample) -> Results:
     )
     yield fastla.linear_backward(s.normal(len(s.X), 48), s.X, weight, activation="relu")
     yield fastla.Linear(s.X.shape[1], 48, dtype=s.dtype, random_state=0).freeze()(s.X)
+    yield from _narrow_products(s)
 
 
 @_recipe("SGD", "Adam")

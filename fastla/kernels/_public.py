@@ -19,7 +19,7 @@ from fastla.kernels.gram import Rows, gram_workspace_size, mirror, partial_grams
 from fastla.kernels.kernel_matrix import fill_kernel_matrix
 from fastla.kernels.panel import Dense, Formula, Panels
 from fastla.kernels.panel.formula import EXP, PLAIN, SQUARED
-from fastla.kernels.product import FULL, multiply_tiles, workspace_size
+from fastla.kernels.product import multiply_tiles, workspace_size
 from fastla.kernels.updates import PAD, extend, solve_lower, solve_upper
 
 _EPSILON = np.finfo(np.float64).eps
@@ -82,7 +82,7 @@ def matrix_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if m == 0 or k == 0 or n == 0:
         return np.zeros((m, n), a.dtype)
     out, scratch = np.empty((m, n), a.dtype), np.empty(_workspace_size(n, k, a.itemsize), a.dtype)
-    call_kernel(multiply_tiles, (_readable(a, False), _readable(b, False), out, False, FULL, scratch))
+    call_kernel(multiply_tiles, (_readable(a, False), _readable(b, False), False, out, False, scratch, None, (0, 0)))
     return out
 
 
@@ -105,7 +105,7 @@ def gram_matrix(x: np.ndarray) -> np.ndarray:
         rows = Rows(
             _readable(x, False), np.empty((0, 0)), np.zeros(p), np.empty(0, np.int64), np.empty(0), False, False
         )
-        scratch = np.zeros((1, _gram_workspace_size(n, p, x.itemsize)), x.dtype)
+        scratch = np.empty((1, _gram_workspace_size(n, p, x.itemsize)), x.dtype)
         call_kernel(partial_grams, (SOLO, rows, 0, n, n, out, scratch))
         call_kernel(mirror, (SOLO, out))
     return out

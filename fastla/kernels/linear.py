@@ -1,12 +1,12 @@
 """The product of a layer: each strip of tiles gets its bias and activation before it leaves the first-level cache."""
 
 from fastla._runtime.jit import njit
-from fastla._runtime.machine import KC, MC, MR, NV
+from fastla._runtime.machine import MC, MR, NV
 from fastla._runtime.team import parallel, team_size
-from fastla._runtime.views import Mat, Ptr, aligned, block, mat
+from fastla._runtime.views import Mat, Ptr, block
 from fastla.kernels.activation import Epilogue, finish
-from fastla.kernels.pack import ceil_div, pack, panel_size, round_up
-from fastla.kernels.product import BLOCK_VECTORS, multiply_dots, multiply_strip
+from fastla.kernels.pack import ceil_div, moved, pack, round_up
+from fastla.kernels.product import BLOCK_VECTORS, multiply_dots, multiply_tiles
 from fastla.kernels.simd import lanes, maximum, minimum
 
 _TALL = 16 * MC  # rows that repay the packing of a block of weights
@@ -17,29 +17,11 @@ def _layer_block(
     task: int, worker: int, a: Mat, b: Mat, c: Mat, cut: tuple[int, ...], add: bool, e: Epilogue, scratch: Mat
 ) -> None:
     height, width, packed = cut
-    nr, across = NV * lanes(c), ceil_div(c.cols, width)
+    across = ceil_div(c.cols, width)
     top, left = task // across * height, task % across * width
     a, c = block(a, top, 0, height, a.cols), block(c, top, left, height, width)
-    kc = ceil_div(a.cols, ceil_div(a.cols, KC))
-    own = aligned(scratch[worker])
-    sliver = slivers = own + kc * width
-    for k in range(0, a.cols, kc):
-        depth = minimum(kc, a.cols - k)
-        panels, panel = b.ptr + (left * a.cols + k * nr), a.cols * nr
-        if not packed:
-            panels, panel = own, depth * nr
-            pack(block(b, k, left, depth, width).T, None, nr, own)
-        for i in range(0, c.rows, MR):
-            rows, strip = block(a, i, k, MR, depth), block(c, i, 0, MR, width)
-            if abs(a.cs) > MC:
-                if i % MC == 0:
-                    pack(block(a, i, k, MC, depth), None, MR, slivers)
-                    sliver = slivers
-                rows = mat(sliver, rows.rows, depth, 1, MR)
-                sliver += panel_size(depth, MR, sliver)
-            multiply_strip(rows, panels, nr, panel, strip, 0, add or k > 0, a[i + MR] + k)
-            if k + depth == a.cols:
-                finish(strip, top + i, left, e)
+    b = moved(b, left * a.cols) if packed else block(b, 0, left, b.rows, width)
+    multiply_tiles(a, b, packed != 0, c, add, scratch[worker], e, (top, left))
 
 
 @njit

@@ -1,6 +1,7 @@
 """Copying operands into the order in which the tile reads them."""
 
 from fastla._runtime.jit import njit
+from fastla._runtime.machine import LINE_BYTES, VECTOR_BYTES
 from fastla._runtime.views import Mat, Ptr, mat
 from fastla.kernels.simd import lanes, load, load_first, minimum, prefetch, row_pointers, store, transpose
 
@@ -18,6 +19,14 @@ def round_up(a: int, b: int) -> int:
 @njit(inline=True)
 def moved(m: Mat, offset: int) -> Mat:
     return mat(m.ptr + offset, m.rows, m.cols, m.rs, m.cs)
+
+
+@njit(inline=True)
+def fetch(m: Mat) -> None:
+    """Start to fetch a matrix whose rows are contiguous."""
+    for i in range(m.rows):
+        for j in range(0, m.cols, LINE_BYTES * lanes(m) // VECTOR_BYTES):
+            prefetch(m[i] + j)
 
 
 @njit

@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastla._checks import FLOAT32, FLOAT64, as_matrix, as_weights, is_sparse, require_finite
-from fastla._solvers.products import column_moments, gram_matrix, multiply
-
-_SYMMETRIC_WORK = 1 << 20  # multiplications from which it pays to notice X.T @ X
+from fastla._runtime.machine import VECTOR_BYTES
+from fastla._solvers.products import centred_gram, gram_matrix, multiply
 
 
 def matmul(a: ArrayLike, b: ArrayLike, *, out: np.ndarray | None = None) -> Any:
@@ -56,7 +55,7 @@ def matmul(a: ArrayLike, b: ArrayLike, *, out: np.ndarray | None = None) -> Any:
         c.fill(0)
     elif batch:
         multiply(*_fold(left, right, c))
-    elif c.size * len(right) >= _SYMMETRIC_WORK and len(c) > 8 and _is_transpose(left, right) and c.flags.c_contiguous:
+    elif _is_worth_halving(right) and _is_transpose(left, right) and c.flags.c_contiguous:
         gram_matrix(right, c)
     else:
         multiply(left, right, c)
@@ -97,8 +96,17 @@ def _can_hold(out: np.ndarray, dtype: np.dtype, left: np.ndarray, right: np.ndar
     return (contiguous or out.flags.c_contiguous) and not any(np.may_share_memory(out, x) for x in (left, right))
 
 
+def _is_worth_halving(x: np.ndarray) -> bool:
+    """Whether packing X, to compute one triangle of X'X, is quicker than the whole product."""
+    return x.shape[1] * x.itemsize > 2 * VECTOR_BYTES and x.size * x.shape[1] > 1 << 18
+
+
 def _is_transpose(left: np.ndarray, right: np.ndarray) -> bool:
-    return left.shape == right.T.shape and left.strides == right.T.strides and left.ctypes.data == right.ctypes.data
+    return (
+        left.shape == right.shape[::-1]
+        and left.strides == right.strides[::-1]
+        and left.ctypes.data == right.ctypes.data
+    )
 
 
 def _fold(left: np.ndarray, right: np.ndarray, c: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -129,19 +137,14 @@ def gram(X: ArrayLike, sample_weight: ArrayLike | None = None, *, center: bool =
     x = as_matrix(X, "X")
     weights = as_weights(sample_weight, len(x))
     out = np.empty((x.shape[1],) * 2, x.dtype)
-    with np.errstate(all="ignore"):
-        if center:
-            origin, offset, _ = column_moments(x, weights)
-            shift = (origin + offset).astype(x.dtype)
-            gram_matrix(x, out, shift, weights)
-            # The shift is the mean rounded to the dtype of X; take out what the rounding left.
-            left = (((origin - shift) + offset) * np.sqrt(len(x) if weights is None else weights.sum())).astype(x.dtype)
-            matters = (left * left > np.finfo(x.dtype).eps / 16 * out.diagonal()).any()
-            for start in range(0, len(out) if matters else 0, 256):
-                out[start : start + 256] -= left[start : start + 256, None] * left
-        else:
-            gram_matrix(x, out, None, weights)
-    if not np.isfinite(out.diagonal()).all():
+    if center:
+        finite = centred_gram(x, out, weights)
+    elif weights is None and not _is_worth_halving(x):
+        multiply(x.T, x, out)
+        finite = bool(np.isfinite(out).all())
+    else:
+        finite = gram_matrix(x, out, None, weights)
+    if not finite:
         require_finite(x, "X")
         raise ValueError(f"X is too large: its Gram matrix overflows {x.dtype}.")
     return out

@@ -9,6 +9,7 @@ from scipy import sparse
 import fastla
 from fastla import gram, matmul
 from fastla._runtime.machine import BLOCK_BYTES, KC, MC, MR, NV, VECTOR_BYTES
+from fastla.kernels.product import PANEL_DEPTH
 from tests.storage import LAYOUTS
 
 
@@ -61,6 +62,28 @@ def test_tall_times_narrow(rng, dtype, orders, m):
             assert_array_equal(matmul(a, b, out=wider[:, :n]), matmul(a, b, out=np.full((m, n), np.nan, dtype)))
             assert_product(wider[:, :n], a, b)
             assert np.isnan(wider[:, n]).all()
+
+
+@pytest.mark.parametrize("orders", ["CCC", "CCF", "FCC", "CFC", "FFC"])
+def test_few_rows_against_a_long_matrix_either_way_round(rng, dtype, orders):
+    lanes = VECTOR_BYTES // np.dtype(dtype).itemsize
+    for m in (1, 2, 3, 5, 7, 10, 15, 16, 17, 21):
+        for n, k in (2 * lanes + 1, 300), (3 * lanes + 1, 129), (33 * lanes + 3, PANEL_DEPTH + 1), (66 * lanes, 17):
+            a, b = (rng.normal(size=s).astype(dtype, order=o) for s, o in zip([(m, k), (k, n)], orders, strict=False))
+            assert_product(matmul(a, b, out=np.full((m, n), np.nan, dtype, orders[2])), a, b)
+            assert_product(matmul(b.T, a.T, out=np.full((n, m), np.nan, dtype, orders[2])), b.T, a.T)
+
+
+def test_odd_shapes_on_any_number_of_threads(rng, dtype):
+    for _ in range(150):
+        m, k = np.exp(rng.uniform(0, 7, 2)).astype(int)
+        m, k, n = rng.permutation([m, k, min(40_000, 2_000_000 // (m * k) + 1)])
+        a, b = (rng.random(s, dtype).copy(rng.choice(["C", "F"])) - 0.5 for s in ((m, k), (k, n)))
+        with fastla.num_threads(1):
+            alone = matmul(a, b)
+        assert_product(alone, a, b)
+        with fastla.num_threads(7):
+            assert_array_equal(matmul(a, b, out=np.full_like(alone, np.nan)), alone)
 
 
 @given(
@@ -136,6 +159,7 @@ def test_gram_on_both_sides_of_every_block_size(rng, dtype, order):
     for n, p in shapes:
         X, w = rng.normal(size=(n, p)).astype(dtype, order=order), rng.random(n)
         assert_product(gram(X), X.T, X)
+        assert_array_equal(gram(X), gram(X).T)
         assert_product(matmul(X.T, X), X.T, X)
         Z = X - np.average(X.astype(np.float64), axis=0, weights=w)
         G = gram(X, w, center=True)
@@ -156,6 +180,7 @@ def test_centred_gram_far_from_the_origin(rng, dtype, offset):
         (np.ones(3), None, "X must be 2-D"),
         (np.ones((0, 3)), None, "X must have at least"),
         ([[1, np.nan]], None, "X contains NaN"),
+        ([[1, np.inf]], [1], "X contains infinity"),
         ([[1j]], None, "X must be an array of real"),
         ([[1e200]], None, "overflows"),
         ([[1.0]], [1, 2], "sample_weight must have shape"),

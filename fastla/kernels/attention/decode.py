@@ -56,7 +56,7 @@ def _multiply(a: Mat, b: Mat, c: Mat) -> None:
     if b.rs == 1:
         multiply_dots(b.T, a.T, c.T)
     else:
-        multiply_rows(a, b, c)
+        multiply_rows(a, b, c, a.rows == 1)
 
 
 @parallel

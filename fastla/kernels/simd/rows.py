@@ -100,24 +100,29 @@ def add_rows(typing: Any, y: Any, index: Any, count: Any, weights: Any, out: Any
     return types.none(y, index, types.intp, weights, out), generate
 
 
+def emit_sums(builder: Any, vectors: list[Any]) -> Any:
+    """A vector whose lane i is the sum of the i-th of as many vectors as it has lanes."""
+    count, group = len(vectors), 128 // int(vectors[0].type.element.intrinsic_name[1:])
+    # Neighbouring lanes are added inside each 128 bits, where shuffles are cheap, and then neighbouring groups.
+    half = group // 2
+    inside = [i - i % group + 2 * (i % half) + i % group // half * count for i in range(count)]
+    across = [2 * i - i % group for i in range(count)]
+    while len(vectors) > 1:
+        first, gap = (inside, 1) if len(vectors) * group > count else (across, group)
+        second = [i + gap for i in first]
+        vectors = [
+            builder.fadd(emit_shuffle(builder, a, b, first), emit_shuffle(builder, a, b, second))
+            for a, b in zip(vectors[::2], vectors[1::2], strict=True)
+        ]
+    return vectors[0]
+
+
 @intrinsic
 def register_sums(typing: Any, ptr: Any) -> Any:
     """A register whose lane i is the sum of the i-th register at `ptr`."""
-    count, group = lane_count(ptr), 128 // ptr.dtype.bitwidth
+    count = lane_count(ptr)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vectors = _registers(builder, args[0], range(0, count * count, count))
-        # Neighbouring lanes are added inside each 128 bits, where shuffles are cheap, and then neighbouring groups.
-        half = group // 2
-        inside = [i - i % group + 2 * (i % half) + i % group // half * count for i in range(count)]
-        across = [2 * i - i % group for i in range(count)]
-        while len(vectors) > 1:
-            first, gap = (inside, 1) if len(vectors) * group > count else (across, group)
-            second = [i + gap for i in first]
-            vectors = [
-                builder.fadd(emit_shuffle(builder, a, b, first), emit_shuffle(builder, a, b, second))
-                for a, b in zip(vectors[::2], vectors[1::2], strict=True)
-            ]
-        return vectors[0]
+        return emit_sums(builder, _registers(builder, args[0], range(0, count * count, count)))
 
     return VecType(ptr.dtype, count)(ptr), generate
