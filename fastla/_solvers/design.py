@@ -82,7 +82,7 @@ class Design:
             if self.sparse:
                 x, shift = center_far_columns(x, shift, variance)
             self._near = len(_far_columns(shift, variance)) == 0
-        self.x, self.shift = x, shift
+        self.x, self.shift, self._shifts = x, shift, shift is not None and bool(shift.any())
         if self.sparse:
             self.cells, self._csr = x.nnz, to_csr(x)
             chunks = min(_CHUNKS, 2 * (x.nnz // (16 * p + 20_000)) or 1)
@@ -153,10 +153,10 @@ class Design:
         return targets >= MANY_TARGETS and self._near and (rough or self.x.dtype == FLOAT64)
 
     def _unshifted(self, coef: np.ndarray, constant: np.ndarray) -> np.ndarray:
-        return constant if self.shift is None else constant - np.einsum("kp,p->k", coef, self.shift)
+        return constant - np.einsum("kp,p->k", coef, self.shift) if self._shifts else constant
 
     def _shifted(self, slope: np.ndarray, total: np.ndarray) -> np.ndarray:
-        if self.shift is not None:
+        if self._shifts:
             slope -= total[:, None] * self.shift
         return slope
 

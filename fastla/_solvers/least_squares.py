@@ -174,8 +174,9 @@ class LeastSquares:
         data, order = self.data, min(self.data.n_rows, self.data.n_features)
         with np.errstate(all="ignore"), lapack_threads(order):
             if tol and self.may_iterate:
-                # Iterate for as long as a factorisation would take.
-                affordable = int(order**2 * (order / 30 + 30) / (2 * data.x.nnz + 1e5) / len(data.y_shift[which]))
+                # Iterate for as long as a factorisation would take, with the singular values that a wide fit then owes.
+                direct = order**2 * (order / (30 if alpha or data.tall else 3) + 60)
+                affordable = int(direct / (2 * data.x.nnz + 1e5) / len(data.y_shift[which]))
                 final = order > _LARGEST_DIRECT or (max_iter is not None and max_iter <= affordable)
                 solution = self._iterate(
                     alpha, which, tol, (max_iter or 10 * order) if final else affordable, not final

@@ -48,7 +48,7 @@ def triangle(a: np.ndarray) -> np.ndarray:
     m, n, nb, info = (ctypes.byref(ctypes.c_int(value)) for value in (*a.shape, block, 0))
     with lapack_threads(order):
         _dgeqrt()(m, n, nb, a.ctypes.data, m, scratch[0].ctypes.data, nb, scratch[1].ctypes.data, info)
-    return np.triu(a[:order])
+    return np.tril(a[:order].T).T
 
 
 @functools.cache
