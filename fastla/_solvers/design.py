@@ -82,7 +82,7 @@ class Design:
             if self.sparse:
                 x, shift = center_far_columns(x, shift, variance)
             self._near = len(_far_columns(shift, variance)) == 0
-        self.x, self.shift, self._shifts = x, shift, shift is not None and bool(shift.any())
+        self.x, self.shift, self._taken = x, shift, shift if shift is not None and shift.any() else None
         if self.sparse:
             self.cells, self._csr = x.nnz, to_csr(x)
             chunks = min(_CHUNKS, 2 * (x.nnz // (16 * p + 20_000)) or 1)
@@ -153,11 +153,11 @@ class Design:
         return targets >= MANY_TARGETS and self._near and (rough or self.x.dtype == FLOAT64)
 
     def _unshifted(self, coef: np.ndarray, constant: np.ndarray) -> np.ndarray:
-        return constant - np.einsum("kp,p->k", coef, self.shift) if self._shifts else constant
+        return constant if self._taken is None else constant - np.einsum("kp,p->k", coef, self._taken)
 
     def _shifted(self, slope: np.ndarray, total: np.ndarray) -> np.ndarray:
-        if self._shifts:
-            slope -= total[:, None] * self.shift
+        if self._taken is not None:
+            slope -= total[:, None] * self._taken
         return slope
 
     def _run(self, mode: int, coef: np.ndarray, constant: np.ndarray, y: np.ndarray, w: Any, out: np.ndarray) -> Any:

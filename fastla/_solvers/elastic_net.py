@@ -5,7 +5,7 @@ signs settle; or, where that matrix would cost more than it saves, on the column
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +29,7 @@ _ANDERSON_ITERATES = 5
 _ROUND_COST = 600_000  # epochs cheaper than this are repeated between two iterates
 _PATIENCE = 250  # epochs on columns, after which a Gram matrix is used if it fits
 _OBJECTIVES = 100  # the gap is relative to y'y, or to this many times the objective if that is less
-_BUDGET = 1e9  # products in one call of a kernel, so that Ctrl-C is heard
+BUDGET = 1e9  # products in one call of a kernel, so that Ctrl-C is heard
 
 
 class Certificate(NamedTuple):
@@ -42,6 +42,14 @@ class Certificate(NamedTuple):
         return self.gap <= self.tolerance
 
 
+def gap_tolerance(tol: float, total: float, error: float, penalty: Callable[[], float]) -> float:
+    """The gap at which to stop. If a few features explain nearly all of y, its `total` is no measure for the others."""
+    tol, scale = max(tol, 1e-15), total
+    if _OBJECTIVES * error < 2 * scale:
+        scale = min(scale, _OBJECTIVES * (error / 2 + penalty()))
+    return float(max(tol * scale, min(tol, 1e-14) * total))
+
+
 def prefers_products(data: Regression, fits: int) -> bool:
     """Whether the whole Gram matrix is the quickest way to this many fits."""
     most = (300 if data.sparse else 500) * (1 if fits < 10 else 4)
@@ -49,7 +57,15 @@ def prefers_products(data: Regression, fits: int) -> bool:
 
 
 def source_of(data: Regression, target: int, whole: bool) -> Products | Columns:
-    source = Products.of(data, target) if whole else (SparseColumns if data.sparse else Columns)(data, target)
+    if not whole:
+        return columns_of(data, target)
+    source = Products.of(data, target)
+    require_squares(source.squares.max(), data.sample, "X")
+    return source
+
+
+def columns_of(data: Regression, target: int) -> Columns:
+    source = (SparseColumns if data.sparse else Columns)(data, target)
     require_squares(source.squares.max(), data.sample, "X")
     return source
 
@@ -143,11 +159,7 @@ class Descent:
         return self._last
 
     def _tolerance(self, terms: Terms, tol: float) -> float:
-        """The gap at which to stop. If a few features explain nearly all of y, y'y is no measure for the others."""
-        tol, scale = max(tol, 1e-15), terms.total
-        if _OBJECTIVES * self._error[0] < 2 * scale:
-            scale = min(scale, _OBJECTIVES * (self._error[0] / 2 + self._penalty(terms, self.values)))
-        return float(max(tol * scale, min(tol, 1e-14) * terms.total))
+        return gap_tolerance(tol, terms.total, self._error[0], lambda: self._penalty(terms, self.values))
 
     def _penalty(self, terms: Terms, b: np.ndarray) -> float:
         return inner(self._table[PENALTY], terms.l1 * np.abs(b) + terms.l2 / 2 * b * b)
@@ -258,7 +270,7 @@ class Descent:
             rows = self.source.cross(self.features, known)
             self._gram[known:m, :m], self._gram[:known, known:m], self._known = rows, rows[:, :known].T, m
         max_epochs = min(max_epochs, 1 << 62)
-        return gram_descent(self._gram, self._table, terms, active, self._error, tolerance, max_epochs, _BUDGET)
+        return gram_descent(self._gram, self._table, terms, active, self._error, tolerance, max_epochs, BUDGET)
 
     def _on_columns(self, terms: Terms, max_epochs: int) -> int:
         source, table = self.source, self._table

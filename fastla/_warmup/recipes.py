@@ -181,6 +181,7 @@ def _elastic_nets(name: str, s: Sample) -> Results:
     for X, y in s.problems(s.y):
         if name.endswith("_path"):
             yield getattr(fastla, name)(X, y, alphas=4, eps=0.03)
+            yield getattr(fastla, name)(X, np.c_[y, y * y], alphas=2, eps=0.3)
         else:
             options = {"alphas": 4, "eps": 0.03, "cv": 2} if name.endswith("CV") else {"alpha": 1e-4}
             yield from _used(getattr(fastla, name)(**options).fit(X, y), X)

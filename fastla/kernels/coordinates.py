@@ -13,7 +13,7 @@ from fastla.kernels.updates import add_multiple
 
 # The rows of a table with a column for each feature. SLOPE is Z'(y - Z b), and SQUARE the diagonal of Z'Z.
 COEF, SLOPE, SQUARE, PENALTY, ROWS = range(5)
-_ROUNDING = 2e-15  # of a slope, relative to |z| |y|
+ROUNDING = 2e-15  # of a slope, relative to |z| |y|
 
 
 class Terms(NamedTuple):
@@ -38,7 +38,7 @@ def duality_gap(table: Mat, terms: Terms, squared_error: float) -> float:
         if a1 == 0 and a2 == 0:
             free += c / table[SQUARE, j] * c / 2
             continue
-        noise = _ROUNDING * math.sqrt(table[SQUARE, j]) * math.sqrt(terms.total)
+        noise = ROUNDING * math.sqrt(table[SQUARE, j]) * math.sqrt(terms.total)
         if a2 > 0:
             excess = maximum(pull - a1, 0.0)
             conjugate += a1 * abs(b) + (a2 * b / 2 - c) * b + excess / a2 * excess / 2

@@ -22,6 +22,7 @@ from fastla._checks import (
 from fastla._runtime.blas import single_blas_thread
 from fastla._solvers.descent_sources import Columns, Products
 from fastla._solvers.elastic_net import Certificate, Descent, prefers_products, source_of
+from fastla._solvers.group_descent import GroupDescent
 from fastla._solvers.progress import progress
 from fastla._solvers.regression import Regression, as_coefficients, as_targets
 from fastla.linear_model._base import as_penalties, own_layout
@@ -139,13 +140,14 @@ def enet_path(
     Parameters
     ----------
     X : {array-like, sparse matrix} of shape (n_samples, n_features)
-    y : array-like of shape (n_samples,)
+    y : array-like of shape (n_samples,) or (n_samples, n_targets)
+        Several targets share their features: the L1 term is on the norm of each feature's coefficients.
     eps : float, default=1e-3
         The smallest alpha over the largest, if `alphas` is a count.
     alphas : int or array-like, default=100
     Xy : array-like of shape (n_features,), optional
         X'y, which saves a pass if `precompute` is the Gram matrix.
-    coef_init : array-like of shape (n_features,), optional
+    coef_init : array-like of shape (n_features,) or (n_targets, n_features), optional
     verbose : bool or int, default=False
         Show a progress bar.
     return_n_iter : bool, default=False
@@ -158,7 +160,7 @@ def enet_path(
     Returns
     -------
     alphas : ndarray of shape (n_alphas,)
-    coefs : ndarray of shape (n_features, n_alphas)
+    coefs : ndarray of shape (n_features, n_alphas) or (n_targets, n_features, n_alphas)
     dual_gaps : ndarray of shape (n_alphas,)
     n_iters : list of int
         Only if `return_n_iter`.
@@ -166,27 +168,40 @@ def enet_path(
     x = as_sparse(X, "X", own_layout(X)) if is_sparse(X) else as_matrix(X, "X")
     n, p = x.shape
     data = Regression(x, as_targets(y, n, "y"), as_weights(sample_weight, n), False)
-    if data.y.shape[1] > 1:
-        raise ValueError(f"y must be one target, as there is no multi-task penalty here; got shape {data.y.shape}.")
-    penalty, count = penalty_weights_of(penalty_weights, p), alphas if isinstance(alphas, Integral) else np.size(alphas)
-    require_memory(p * int(count), f"A path of {count} alphas")
-    with single_blas_thread(), progress(verbose, "Path", int(count), "alphas") as report:
-        source = source_for(data, 0, precompute, int(count), None if Xy is None else as_vector(np.ravel(Xy), p, "Xy"))
-        descent = Descent(source, penalty, bool(positive))
-        alphas = alpha_grid(alphas, eps, l1_ratio, descent.largest_l1())
-        if coef_init is not None:
-            descent = Descent(source, penalty, bool(positive), as_vector(np.ravel(coef_init), p, "coef_init"))
-        coefs, certificates = np.zeros((p, len(alphas))), []
+    k, count = data.n_targets, int(alphas if isinstance(alphas, Integral) else np.size(alphas))
+    require_memory(k * p * count, f"A path of {count} alphas")
+    with single_blas_thread(), progress(verbose, "Path", count, "alphas") as report:
+        if k > 1:
+            if positive or penalty_weights is not None:
+                raise ValueError(f"positive and penalty_weights need y to be one target; got shape {data.y.shape}.")
+            descent: Any = GroupDescent(data, count, None if coef_init is None else _as_start(coef_init, k, p).T)
+            alphas = alpha_grid(alphas, eps, l1_ratio, descent.largest_l1)
+        else:
+            penalty, xy = (
+                penalty_weights_of(penalty_weights, p),
+                None if Xy is None else as_vector(np.ravel(Xy), p, "Xy"),
+            )
+            descent = Descent(source := source_for(data, 0, precompute, count, xy), penalty, bool(positive))
+            alphas = alpha_grid(alphas, eps, l1_ratio, descent.largest_l1())
+            if coef_init is not None:
+                descent = Descent(source, penalty, bool(positive), as_vector(np.ravel(coef_init), p, "coef_init"))
+        coefs, certificates = np.zeros((k, p, len(alphas))), []
         for i, (values, proof) in enumerate(descent.path(alphas * l1_ratio, alphas * (1 - l1_ratio), tol, max_iter)):
             certificates.append(proof)
-            coefs[descent.features[: len(values)], i] = values
+            coefs[:, descent.features[: len(values)], i] = values.T
             report(i + 1, features=len(descent.features))
     warn_if_unconverged(certificates, 3)
-    coefs = as_coefficients(coefs, x.dtype)
+    coefs = as_coefficients(coefs if np.ndim(y) == 2 else coefs[0], x.dtype)
     gaps, _, epochs = zip(*certificates, strict=True)
-    return (alphas, coefs[None] if np.ndim(y) == 2 else coefs, np.array(gaps), list(epochs))[
-        : 4 if return_n_iter else 3
-    ]
+    return (alphas, coefs, np.array(gaps), list(epochs))[: 4 if return_n_iter else 3]
+
+
+def _as_start(value: Any, k: int, p: int) -> np.ndarray:
+    coef = as_matrix(value, "coef_init").astype(FLOAT64)
+    if coef.shape != (k, p):
+        raise ValueError(f"coef_init must have shape ({k}, {p}), one row a target; got shape {coef.shape}.")
+    require_finite(coef, "coef_init")
+    return coef
 
 
 def lasso_path(X: Any, y: Any, **params: Any) -> tuple[Any, ...]:

@@ -53,7 +53,7 @@ EXPECTED = {
     "log-probabilities keep their order where probabilities round to 1": "predict_proba_multilabel",
     "directions beyond the rank of the class means are columns of zeros": "lda_orthogonality",
     "uses what fastla does not provide": """
-        sparse_dense_descent_paths[-2-] pairwise_kernels[chi2] unsupervised_inputs unsupervised_kneighbors[DM_]
+        pairwise_kernels[chi2] unsupervised_inputs unsupervised_kneighbors[DM_]
         neighbors_metrics[DM_] valid_brute_metric_for_auto_algorithm[DM_] logistic_regression_callback_support
         logistic_regression_callback_fitted_estimator logistic_regression_callback_support_warning
     """,
