@@ -56,8 +56,6 @@ def check_mercer(
     -------
     MercerResult
     """
-    from scipy.linalg import eigvalsh
-
     name = "X" if kernel == "precomputed" else "The kernel's matrix"
     if callable(kernel):
         matrix = kernel(X, X, **params)
@@ -82,5 +80,5 @@ def check_mercer(
     symmetric = bool(np.abs(unit - unit.T).max() <= relative)
     # An error of `relative` in each entry moves an eigenvalue by at most that share of the Frobenius norm.
     tolerance = peak * relative * float(np.linalg.norm(unit))
-    smallest = peak * float(eigvalsh((unit + unit.T) / 2, subset_by_index=(0, 0), check_finite=False)[0])
+    smallest = peak * float(np.linalg.eigvalsh(unit + unit.T)[0] / 2)
     return MercerResult(symmetric and smallest >= -tolerance, symmetric, smallest, tolerance)
