@@ -139,7 +139,7 @@ def kernel_matrix(f: Formula, x: Source, y: Source) -> np.ndarray:
     if out.shape[1] < min(len(out), 4 * width):  # lay the short side across the lanes
         x, y, target = y, x, out.T
     threads = threads_for(out.size * cycles + 20 * (len(out) + out.shape[1]) * cycles)
-    half = x is y and cycles > 6 and len(out) > width
+    half = x is y and len(out) > width
     # Cut `y` so that a piece stays in the outer cache, and so that every thread has several tasks.
     pieces = max(-(-4 * threads * width // len(target)), int(target.shape[1] * cycles * 64) >> 22, 1)
     span = max(-(-target.shape[1] // pieces), 4 * width)
