@@ -288,7 +288,8 @@ def solve_rows(
     total, cuts = len(e.indices) + ROW_COST * count, np.array([0, count])
     if total > _TASK_COST:
         cost = e.indptr + ROW_COST * np.arange(count + 1)
-        cuts = np.append(np.unique(cost.searchsorted(np.arange(0, total, _TASK_COST))), count)
+        cuts = np.append(cost.searchsorted(np.arange(0, total, _TASK_COST)), count)
+        cuts = cuts[np.diff(cuts, prepend=-1) > 0]
     terms, threads = _terms(side, settings, width, x.dtype), min(threads_for(cycles * total), len(cuts) - 1)
     terms = terms._replace(prior=np.broadcast_to(terms.prior, x.shape) if prior is None else prior)
     work, out = np.zeros((threads, size), dtype), np.empty((len(cuts) - 1, 2))
@@ -371,10 +372,18 @@ def first_factors(count: int, settings: Settings, kind: int, seed: int) -> np.nd
     draws = np.random.default_rng(seed).random((count, k), np.float32)
     if kind == IMPLICIT:
         return draws * 0.3  # from a much smaller start, the penalty crushes all but the direction of popularity
-    if settings.nonnegative:
-        return draws / math.sqrt(k)
     # From a small start the strong directions grow first, but only a penalty evens out the sizes of the two sides.
-    size = max(settings.start, 1 / (1 + 10 * settings.regularization / settings.spread))
-    factors = (draws - 0.5) * (size * math.sqrt(settings.spread / k))
-    factors[:, 0] += (1 - settings.spread**2) ** 0.25  # or random factors would have to add up to the mean
+    small = max(settings.start, 1 / (1 + 10 * settings.regularization / settings.spread))
+    size, mean, root = (
+        1 if settings.nonnegative else small,
+        (1 - settings.spread**2) ** 0.25,
+        math.sqrt(settings.spread),
+    )
+    # One direction carries the mean, or random factors would have to add up to it. Noise along it is multiplied by
+    # the mean, so it is made smaller. For non-negative factors it is the one farthest from their bounds.
+    factors = (draws - 0.5) * (size * root / math.sqrt(k))
+    if settings.nonnegative:
+        factors -= (1 - root) * factors.mean(axis=1, keepdims=True)
+        return np.maximum(factors + max(mean, 0.5) / math.sqrt(k), 0)
+    factors[:, 0] = factors[:, 0] * root + mean
     return factors

@@ -19,7 +19,7 @@ from fastla._runtime.jit import njit
 from fastla._runtime.machine import LINE_BYTES, MR, NV, VECTOR_BYTES
 from fastla._runtime.team import parallel
 from fastla._runtime.views import Mat, Ptr, aligned, mat, stack
-from fastla.kernels.pack import ceil_div, round_up
+from fastla.kernels.pack import ceil_div, moved, round_up
 from fastla.kernels.simd import (
     convert,
     fma,
@@ -47,7 +47,7 @@ _FAR = 1 << 16  # a row whose y's have more elements than this does not stay in 
 _ENOUGH = 0.05  # of a well-conditioned row's squared residual, the share that may be left for the next sweep
 _STAGE = 64  # entries gathered for one update of the normal matrix
 _NEGLIGIBLE = 1e-12  # a penalty under this share of the normal matrix's diagonal counts as none
-_PASSES = 200  # most passes of coordinate descent
+_PASSES, _ROUNDS = 6, 50  # of coordinate descent before each exact step, and the most such steps
 _PAIRS = 2048  # in a task
 
 
@@ -80,7 +80,7 @@ def gradient_workspace_size(width: int) -> int:
 def exact_workspace_size(width: int) -> int:
     """float64 elements of scratch that a worker of `solve_exactly` needs."""
     ld = width + NV * VECTOR_BYTES // 8
-    return (width + 2 * _STAGE + 3) * ld + LINE_BYTES
+    return (2 * width + 2 * _STAGE + 5) * ld + LINE_BYTES
 
 
 @njit
@@ -230,12 +230,15 @@ def _normal_equations(e: Entries, row: int, y: Mat, a: Mat, b: Ptr, stage: Ptr) 
 
 
 @njit
-def _eliminate(a: Mat, r: Ptr, free: Ptr, z: Ptr) -> float:
-    """Set `z` to the step that solves A z = r in the free unknowns, by A = U'DU; return the fall in the objective."""
+def _eliminate(a: Mat, r: Ptr, z: Ptr) -> float:
+    """Set `z` to the step that solves A z = r in the unknowns where it is not 0; return the fall in the objective.
+
+    `a` becomes its factors U'DU, and `r` is overwritten.
+    """
     n, gain = a.rows, 0.0
     for i in range(n):
-        z[i] = 1 / a[i, i] if free[i] and a[i, i] > 0 else 0.0
-        for j in range(i + 1, n):
+        z[i] = 1 / a[i, i] if z[i] and a[i, i] > 0 else 0.0
+        for j in range(i + 1, n if z[i] else 0):
             factor = -a[i, j] * z[i]
             _add_multiple(a[j], a[i], factor, j, n)
             r[j] += factor * r[i]
@@ -248,21 +251,45 @@ def _eliminate(a: Mat, r: Ptr, free: Ptr, z: Ptr) -> float:
 
 
 @njit
-def _descend_coordinates(a: Mat, r: Ptr, free: Ptr, z: Ptr, x: Ptr, bounded: int) -> float:
-    """Like `_eliminate`, keeping the first `bounded` elements of ``x + z`` non-negative."""
-    gain = 0.0
-    for _ in range(_PASSES):
-        before = gain
-        for i in range(a.rows):
-            if free[i] and a[i, i] > 0:
-                moved = z[i] + r[i] / a[i, i]
-                moved = maximum(moved, -x[i]) if i < bounded else moved
-                change = moved - z[i]
-                if change:
-                    z[i], gain = moved, gain + change * (2 * r[i] - change * a[i, i])
-                    _add_multiple(r, a[i], -change, 0, a.rows)
-        if gain - before <= 1e-9 * gain:
+def _solve_bounded(a: Mat, r: Ptr, free: Ptr, z: Ptr, x: Ptr, bounded: int) -> float:
+    """Like `_eliminate` from a `z` of 0, keeping the first `bounded` elements of ``x + z`` non-negative.
+
+    Coordinate descent finds which elements are positive, but crawls if A is ill-conditioned. So it takes turns with an
+    exact step in those, which is taken again from any bound that stops it. That works in the rows after A.
+    """
+    n, gain, solved = a.rows, 0.0, False
+    copy, residual, step = moved(a, n * a.rs), a[2 * n], a[2 * n + 1]
+    for _ in range(_ROUNDS):
+        for _ in range(_PASSES):
+            same = True
+            for i in range(n):
+                if free[i] and a[i, i] > 0:
+                    new = z[i] + r[i] / a[i, i]
+                    new = maximum(new, -x[i]) if i < bounded else new
+                    change = new - z[i]
+                    if change:
+                        same &= (i >= bounded) | ((new > -x[i]) & (z[i] > -x[i]))
+                        z[i], gain = new, gain + change * (2 * r[i] - change * a[i, i])
+                        _add_multiple(r, a[i], -change, 0, n)
+            if same:
+                break
+            solved = False
+        if solved:
             break
+        while not solved:
+            for i in range(n):
+                residual[i], step[i] = r[i], free[i] * (i >= bounded or z[i] > -x[i])
+                for d in range(i & -lanes(a), n, lanes(a)):
+                    store(copy[i] + d, load(a[i] + d, 1))
+            fall, share, blocked = _eliminate(copy, residual, step), 1.0, -1
+            for i in range(bounded):
+                if x[i] + z[i] + share * step[i] < 0:
+                    share, blocked = -(x[i] + z[i]) / step[i], i
+            for i in range(n):
+                z[i] = -x[i] if i == blocked else z[i] + share * step[i]
+                z[i] = maximum(z[i], -x[i]) if i < bounded else z[i]
+                _add_multiple(r, a[i], -share * step[i], 0, n)
+            gain, solved = gain + fall * share * (2 - share), blocked < 0
     return gain
 
 
@@ -286,7 +313,7 @@ def _solve(
         loss, weight = _normal_equations(e, row, y, a, b, stage)
         trace = 0.0
         for i in range(n):
-            r[i], z[i], trace = b[i], 0, trace + a[i, i] * (i < terms.factors)
+            r[i], z[i], trace = b[i], terms.free[i] * (bound == 0), trace + a[i, i] * (i < terms.factors)
             for j in range(i):
                 a[i, j] = a[j, i]
         for i in range(n):
@@ -299,7 +326,7 @@ def _solve(
             pull = where(pull > _NEGLIGIBLE * size, pull, terms.ridge * size)
             r[i] -= pull * gap
             a[i, i] += pull
-        loss -= _descend_coordinates(a, r, terms.free, z, v, bound) if bound else _eliminate(a, r, terms.free, z)
+        loss -= _solve_bounded(a, r, terms.free, z, v, bound) if bound else _eliminate(a, r, z)
         for i in range(n):
             v[i] += z[i]
         losses, penalties = losses + loss, penalties + _penalty(v, terms, row, weight, x.cols)

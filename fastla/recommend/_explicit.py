@@ -52,8 +52,8 @@ class ALS(RegressorMixin, Recommender):
     n_iter_no_change : int, default=3
         Stop after this many sweeps that do not lower the error on `validation`.
     solver : {"auto", "cg", "cholesky"}, default="auto"
-        Improve each row by conjugate gradients, or solve it exactly. "auto" is exact for a few factors.
-        Non-negative factors are always solved by coordinate descent.
+        Improve each row by conjugate gradients, or solve it exactly. "auto" is exact for a few factors, and for
+        ratings far from 0 without biases. Non-negative factors are always solved exactly.
     dtype : {numpy.float32, numpy.float64}, default=numpy.float32
         Of the factors.
     verbose : bool, default=False
@@ -185,12 +185,15 @@ class ALS(RegressorMixin, Recommender):
         unit = math.hypot(deviation, mean - self._model["mean"]) or 1.0
         if not 1e3 * float(np.finfo(self.dtype).tiny) < unit < 1e-3 * float(np.finfo(self.dtype).max):
             raise ValueError(f"Ratings that vary by {unit:.3g} are beyond {np.dtype(self.dtype)}; rescale them.")
+        spread = 1.0 if self.use_bias else min(1.0, max(deviation / unit, _LEAST_SPREAD))
+        far = spread < _FAR_SPREAD
         settings = settings._replace(
             bias_regularization=float(self.bias_regularization) if self.use_bias else None,
             scale_by_count=bool(self.scale_by_count),
             nonnegative=bool(self.nonnegative),
-            exact=settings.exact or bool(self.nonnegative),
-            spread=1.0 if self.use_bias else min(1.0, max(deviation / unit, _LEAST_SPREAD)),
+            exact=settings.exact or bool(self.nonnegative) or (far and self.solver == "auto"),
+            start=1.0 if far else settings.start,
+            spread=spread,
         )
         chosen = (
             self._choose(data, settings, unit, trial, held) if self.regularization == "auto" else self.regularization
@@ -212,6 +215,12 @@ class ALS(RegressorMixin, Recommender):
             data, held = data.split(partial(_drawn_pairs, share=min(_HELD_SHARE, _HELD_MOST / count)))
             if not _HELD_LEAST <= held.size <= count / 2:
                 return start
+        if not self.use_bias:  # an id without ratings scores 0 at any penalty, and that error could drown all others
+            _, *tallies = zip(*data.each(_weights_and_presence), strict=True)
+            users, items = (np.append(np.any(present, axis=0), False) for present in tallies)
+            held = held.among(self._ids)
+            warm = users[held.codes[USERS]] & items[held.codes[ITEMS]]
+            held = held.take(warm) if warm.any() else held
 
         # In so few sweeps, factors that start small would not be fully grown, and gradients would fit only a far mean.
         quick = settings._replace(start=1.0, exact=settings.exact or settings.spread < _FAR_SPREAD)

@@ -99,15 +99,17 @@ def test_the_loss_is_right_for_any_shape(m, n, k, exact):
     assert model.loss_history_[-1] == pytest.approx(implicit_objective(model, np.nan_to_num(R))[0], rel=1e-3)
 
 
-def test_nonnegative_rows_are_those_of_nnls(rng):
-    R = ratings(rng)
+@pytest.mark.parametrize("offset", [0, 10_000])
+def test_nonnegative_rows_are_those_of_nnls(rng, offset):
+    R = ratings(rng) + offset
     model = ALS(4, 0.5, 10, 0, nonnegative=True, use_bias=False, dtype=np.float64).fit(R)
     P, Q, a, b = parts(model)
-    assert min(P.min(), Q.min()) == model.global_mean_ == abs(a).max() == abs(b).max() == 0
+    assert np.sign(min(P.min(), Q.min())) == np.sign(offset)
+    assert model.global_mean_ == abs(a).max() == abs(b).max() == 0
     for q, column in zip(Q, R.T, strict=True):
         seen = ~np.isnan(column)
         expected = optimize.nnls(np.vstack([P[seen], 0.5**0.5 * np.eye(4)]), np.append(column[seen], np.zeros(4)))[0]
-        np.testing.assert_allclose(q, expected, atol=1e-3)
+        np.testing.assert_allclose(q, expected, atol=1e-7)
 
 
 @pytest.mark.parametrize("scale", [1e-20, 1, 1e20])

@@ -1,5 +1,7 @@
 """Tables and values that invite a wrong answer."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -110,12 +112,21 @@ def test_counts_that_all_cancel():
         ImplicitALS().fit([[1, 1], [1, 1]], [1, -1])
 
 
-@pytest.mark.parametrize("offset", [20, -100, 1000, 10_000])
-def test_ratings_far_from_zero_without_biases(rated, offset):
+@pytest.mark.parametrize(
+    ("offset", "nonnegative"), [(-100, False), *itertools.product([20, 1000, 10_000, 100_000], [False, True])]
+)
+def test_ratings_far_from_zero_without_biases(rated, offset, nonnegative):
     X, y, _ = rated
     held = np.arange(len(y)) % 10 == 0
-    model = ALS(8, use_bias=False, random_state=0).fit(X[~held], y[~held] + offset)
+    model = ALS(8, use_bias=False, nonnegative=nonnegative, random_state=0).fit(X[~held], y[~held] + offset)
     assert np.sqrt(np.mean((model.predict(X[held]) - offset - y[held]) ** 2)) < 0.25 * y.std()
+
+
+def test_users_with_one_rating_do_not_blind_the_choice_of_penalty(rated):
+    X, y, _ = rated
+    X, y = np.vstack([X, np.c_[200:260, :60]]), np.append(y, np.zeros(60))
+    near, far = (ALS(8, use_bias=False, random_state=0).fit(X, y + offset).regularization_ for offset in (20, 10_000))
+    assert far < 2 * near
 
 
 @both
