@@ -1,29 +1,32 @@
 """Plans for exact top-k searches in checked float32 or float64 matrices."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from fastla._runtime.machine import BLOCK_BYTES, MR
 from fastla._runtime.team import launch, threads_for
+from fastla._solvers.shortlist import Pairs, Pass, best, count_within, within
+from fastla._solvers.sources import row_major
 from fastla.kernels import top_k as kernel
-from fastla.kernels.screen import PANEL, SLACK, Coarse, round_rows, screen
+from fastla.kernels.screen import PANEL, SAMPLE, SLACK, Coarse, find_centre, round_rows, screen
+from fastla.kernels.shortlist import Shortlists
 from fastla.kernels.simd.coarse import HAS_BYTES, LENGTH, PER_WORD, cosine_error
 from fastla.kernels.top_k import COSINE, DOT, EUCLIDEAN, PAD, Search
 
 METRICS = {"cosine": COSINE, "dot": DOT, "euclidean": EUCLIDEAN}
 _FEW = 12  # up to this many queries do not repay rounding the corpus
-_SMALL = 300_000  # nor do this many cycles of work
+_SMALL = 250_000  # nor do this many cycles of work, or more for long rows
 _SLAB_BYTES = 4 << 20  # rounded rows that all workers read, from the last level of cache
 _BATCH = 8192  # queries at a time
 _BATCH_BYTES = 32 << 20
 _MANY = 96  # queries that repay rounding to bytes
 _BYTE_SIZES = 16, 512  # of rows for which bytes are tried
-_YOUNG = 300  # rows for each place in the heaps before bytes are tried
+_YOUNG = 300  # rows for each place in the lists before bytes are tried
 _MISS_CYCLES = 200  # to score a pair in float64, beside a cycle for each element
-_PREVIEW = 5000  # elements looked at first, for each place in the heaps
-_SAMPLE = 32  # rows that give the centre
+_PREVIEW = 10_000  # elements looked at first, for each place in the lists
 _NOTHING = np.empty(0, np.int32)
 
 
@@ -50,37 +53,25 @@ def search(
     queries: np.ndarray, corpus: np.ndarray, k: int, metric: int, exclude: Exclusions | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each query's best `k` scores in float64, with distances negated, and their rows; padded with -inf and -1."""
-    m, kept = len(queries), min(k, len(corpus))
-    if exclude is None:
-        none = np.zeros(m, np.int64)
-        exclude = Exclusions(none, none, _NOTHING)
-    if m > _FEW and corpus.nbytes <= _SLAB_BYTES:  # each row is read many times
-        corpus = np.ascontiguousarray(corpus)
-    batch = max(16 * PANEL, min(_BATCH, _BATCH_BYTES // (8 * corpus.shape[1] + 16 * kept)))
-    if 0 < m <= batch and kept == k:
-        return _search(queries, corpus, k, metric, exclude)
-    scores, indices = _heaps(m, k)
-    for at in range(0, m if kept else 0, batch):
-        rows = slice(at, at + batch)
-        part = Exclusions(exclude.starts[rows], exclude.stops[rows], exclude.indices)
-        scores[rows, :kept], indices[rows, :kept] = _search(queries[rows], corpus, kept, metric, part)
-    return scores, indices
+    if len(queries) > _FEW and corpus.nbytes <= _SLAB_BYTES:  # each row is read many times
+        corpus = row_major(corpus)
+    plan = partial(_plan, queries, corpus, min(k, len(corpus)), metric, exclude)
+    return best(plan, len(queries), len(corpus), k, _batch(corpus))
 
 
-def smallest(values: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The `k` smallest finite values in each row, in order, and their columns."""
-    scores, indices = _heaps(len(values), k)
-    threads = threads_for(values.size + 200 * scores.size)
-    launch(kernel.select, threads, values, -1.0, scores, indices)
-    launch(kernel.sort_heaps, threads, scores, indices, len(values))
-    return -scores, indices
+def search_within(queries: np.ndarray, corpus: np.ndarray, radii: np.ndarray, ordered: bool) -> Pairs:
+    """The rows within a Euclidean distance of each query; see `shortlist.within`."""
+    return within(partial(_plan, queries, corpus, 1, EUCLIDEAN, None), radii, ordered, _batch(corpus))
 
 
-def _heaps(count: int, k: int) -> tuple[np.ndarray, np.ndarray]:
-    scores, indices = np.empty((count, k)), np.empty((count, k), np.int64)
-    scores.fill(-math.inf)
-    indices.fill(-1)
-    return scores, indices
+def share_within(queries: np.ndarray, corpus: np.ndarray, radii: np.ndarray) -> float:
+    """The share of all pairs that `search_within` would find for a few queries."""
+    counts = count_within(_plan(queries, corpus, 1, EUCLIDEAN, None, slice(None)), radii)
+    return int(counts.sum()) / len(queries) / len(corpus)
+
+
+def _batch(corpus: np.ndarray) -> int:
+    return max(16 * PANEL, min(_BATCH, _BATCH_BYTES // (8 * corpus.shape[1])))
 
 
 def _widened(x: np.ndarray, metric: int, zeros: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -91,40 +82,43 @@ def _widened(x: np.ndarray, metric: int, zeros: np.ndarray) -> tuple[np.ndarray,
     return rows, lengths
 
 
-def _search(
-    queries: np.ndarray, corpus: np.ndarray, k: int, metric: int, exclude: Exclusions
-) -> tuple[np.ndarray, np.ndarray]:
+def _plan(
+    queries: np.ndarray, corpus: np.ndarray, k: int, metric: int, exclude: Exclusions | None, rows: slice
+) -> Pass:
+    queries = queries[rows]
     m, (n, d) = len(queries), corpus.shape
     zeros = np.zeros(-(-d // PAD) * PAD)
-    singly = m * n * (4 + d * corpus.itemsize / 24)
-    few = m <= _FEW or singly < _SMALL
+    singly = m * n * (6 + d * corpus.itemsize / (12 if m == 1 else 24))
+    few = m <= _FEW or singly < _SMALL * (1 + d / 200)
     threads = threads_for((singly if few else n * (m + 64) * (d + 8) / 32) + m * k * 600)
-    # Each part fills heaps of its own, so there are only as many as the threads need.
-    group = PANEL if not few else m if corpus.nbytes > BLOCK_BYTES else 1
+    # Each part fills lists of its own, so there are only as many as the threads need.
+    group = PANEL if not few else m if corpus.nbytes > BLOCK_BYTES else -(-m // threads)
     tasks = -(-m // group)
-    parts = 1 if tasks >= 8 * threads else max(1, min(threads // math.gcd(threads, tasks), n // (8 * k)))
-    scores, indices = _heaps(parts * m, k)
-    work, failed = np.zeros((threads, len(zeros) + 16)), np.zeros(1, np.int64)
-    s = Search(metric, *_widened(queries, metric, zeros), *exclude, scores, indices, zeros, work, failed)
-    if few:
-        eps = 2.0**-23 if corpus.itemsize == 4 else 2.0**-51
-        launch(kernel.scan, threads, s, corpus, parts, group, np.empty(work.shape, corpus.dtype), eps)
+    parts = 1 if tasks >= 8 * threads else max(1, min(threads // math.gcd(threads, tasks), n // (4 * max(k, 1))))
+    if exclude is None:
+        starts = stops = np.zeros(m, np.int64)
     else:
-        _screen(s, queries, corpus, parts, threads)
-    if failed[0]:
-        raise NotFiniteError
-    launch(kernel.sort_heaps, threads_for(50 * scores.size), scores, indices, m)
-    return (scores, indices) if parts == 1 else (scores[:m].copy(), indices[:m].copy())
+        starts, stops = exclude.starts[rows], exclude.stops[rows]
+    excluded = _NOTHING if exclude is None else exclude.indices
+
+    def run(lists: Shortlists) -> None:
+        work, failed = np.zeros((threads, len(zeros) + 16)), np.zeros(1, np.int64)
+        s = Search(metric, *_widened(queries, metric, zeros), starts, stops, excluded, lists, zeros, work, failed)
+        if few:
+            eps = 2.0**-23 if corpus.itemsize == 4 else 2.0**-51
+            launch(kernel.scan, threads, s, corpus, parts, group, np.empty(work.shape, corpus.dtype), eps)
+        else:
+            _screen(s, queries, corpus, parts, threads)
+        if failed[0]:
+            raise NotFiniteError
+
+    return Pass(parts, threads, run)
 
 
 def _screen(s: Search, queries: np.ndarray, corpus: np.ndarray, parts: int, threads: int) -> None:
     m, (n, d) = len(queries), corpus.shape
-    sample = np.sort(_widened(corpus[:: -(-n // _SAMPLE)], s.metric, s.zeros)[0], axis=0)
-    middle = sample[len(sample) // 4 : len(sample) - len(sample) // 4]
-    with np.errstate(all="ignore"):
-        centre = (middle / len(middle)).sum(axis=0)
-        unit = float((middle[-1] - middle[0]).max() or (sample[-1] - sample[0]).max() or 1)
-        centre = np.append(centre, np.abs(centre).sum())
+    centre = np.empty(len(s.zeros) + 1)
+    unit = launch(find_centre, 1, _widened(corpus[:: -(-n // SAMPLE)], s.metric, s.zeros)[0], centre)
 
     def rounded(in_bytes: bool) -> tuple[Coarse, Coarse]:
         """The queries' copies, and room for a slab's."""
@@ -138,12 +132,12 @@ def _screen(s: Search, queries: np.ndarray, corpus: np.ndarray, parts: int, thre
         words, terms = np.zeros((slab + MR, width), np.float32), np.zeros((slab + MR, 4), np.float32)
         return q, q._replace(words=words, terms=terms, errors=errors)
 
-    # Bytes halve the work on a pair but let more through: too many while the heaps are young, and for some data.
-    start, slab = 0, min(n, max(256, _SLAB_BYTES // (4 * len(s.zeros) // PER_WORD + 16)))
-    young = _YOUNG * parts * s.scores.shape[1]
+    # Bytes halve the work on a pair but let more through: too many while the lists are young, and for some data.
+    k = s.lists.k
+    start, slab = 0, min(n, max(256, 16 * k, _SLAB_BYTES // (4 * len(s.zeros) // PER_WORD + 16)))
+    young = _YOUNG * parts * max(k, 1)
     young = young if HAS_BYTES and m >= _MANY and _BYTE_SIZES[0] <= d <= _BYTE_SIZES[1] and 2 * young < n else n
-    # A first look at some rows spares most of the entries that a young heap would take and soon drop.
-    k = s.scores.shape[1]
+    # A first look at some rows spares most of the entries that a young list would take and soon drop.
     preview, groups = k * (25 + _PREVIEW // (d + 12)), max(MR, min(n, 3 * k + 24))
     panels = np.zeros((threads, (len(s.zeros) + 3 + groups) * PANEL), np.float32)
     misses, (q, c) = np.empty(parts * -(-m // PANEL), np.int64), rounded(False)
@@ -157,7 +151,7 @@ def _screen(s: Search, queries: np.ndarray, corpus: np.ndarray, parts: int, thre
             threads,
             s,
             corpus,
-            (start, len(part), parts, preview * (start == 0 and n > 16 * k * parts), groups),
+            (start, len(part), parts, preview * (start == 0 and n > 4 * k * parts), groups),
             q,
             c,
             panels,

@@ -237,6 +237,8 @@ def _neighbors(name: str, s: Sample) -> Results:
         for metric in "euclidean", "cosine", "manhattan":
             model = fastla.NearestNeighbors(metric=metric).fit(X)
             yield model.kneighbors(X[:300]), model.kneighbors(X[:1]), model.radius_neighbors(X[:40], 0.2)
+    model = fastla.NearestNeighbors().fit(X := s.X[:, :3])
+    yield model.kneighbors(X[:300]), model.radius_neighbors(X[:40], 0.2)
 
 
 @_recipe("ALS", "ImplicitALS")

@@ -14,6 +14,7 @@ from fastla._runtime.machine import LINE_BYTES, MR, NV, VECTOR_BYTES
 from fastla._runtime.team import parallel
 from fastla._runtime.views import Mat, Ptr, aligned, block, mat, stack
 from fastla.kernels.pack import ceil_div, pack
+from fastla.kernels.shortlist import BAR, settle
 from fastla.kernels.simd import (
     any_lane,
     first_lane,
@@ -33,12 +34,25 @@ from fastla.kernels.simd import (
     where,
 )
 from fastla.kernels.simd.coarse import LENGTH, coarse_tile, store_bytes, store_coarse
-from fastla.kernels.top_k import COSINE, DOT, EUCLIDEAN, PAD, ROWS, Search, load_row, normalise, offer, row_dot
+from fastla.kernels.top_k import (
+    COSINE,
+    DOT,
+    EUCLIDEAN,
+    HALVINGS,
+    PAD,
+    ROWS,
+    Search,
+    load_row,
+    normalise,
+    offer,
+    row_dot,
+)
 
 PANEL = NV * VECTOR_BYTES // 4  # queries across a tile
 STEP, SLACK, OFFSET, SIZE = range(4)  # the columns of `Coarse.terms`
 _TILE_BYTES, _QUERY_BYTES = 4 * PANEL * (MR + 3), 8 * PANEL * 3
-_HALVINGS = 9
+SAMPLE = 32  # rows that give the centre
+_SAMPLE_BYTES = SAMPLE * VECTOR_BYTES
 _WAIT = 8  # pairs that are scored together
 _QUEUE_BYTES = 8 * (_WAIT + MR * PANEL)
 _HUGE = 1e9  # a row this many units long is not estimated
@@ -58,6 +72,30 @@ class Coarse(NamedTuple):
     errors: tuple[float, float]
     centre: Ptr  # padded, then a bound on its length
     unit: float  # a typical distance from the centre, which keeps the terms inside float32's range
+
+
+@njit
+def find_centre(team: Ptr, sample: Mat, centre: Ptr) -> float:
+    """Set `Coarse.centre` from the middle half of each column of up to SAMPLE padded rows. Returns `Coarse.unit`."""
+    count, quarter, step, held = sample.rows, sample.rows // 4, lanes(centre), stack(centre, _SAMPLE_BYTES)
+    length = inner = outer = splat(centre, 0, 1)
+    for d in range(0, sample.cols, step):
+        for i in range(count):  # an insertion sort in each lane
+            value = load(sample[i] + d, 1)
+            for at in range(0, i * step, step):
+                other = load(held + at, 1)
+                store(held + at, minimum(value, other))
+                value = maximum(value, other)
+            store(held + i * step, value)
+        mean = splat(centre, 0, 1)
+        for i in range(quarter, count - quarter):
+            mean = fma(load(held + i * step, 1), 1 / (count - 2 * quarter), mean)
+        store(centre + d, mean)
+        length += abs(mean)
+        inner = maximum(load(held + (count - 1 - quarter) * step, 1) - load(held + quarter * step, 1), inner)
+        outer = maximum(load(held + (count - 1) * step, 1) - load(held, 1), outer)
+    centre[sample.cols] = reduce_sum(length)
+    return where(reduce_max(inner) > 0, reduce_max(inner), where(reduce_max(outer) > 0, reduce_max(outer), 1.0))
 
 
 @njit
@@ -139,7 +177,7 @@ def _bar(metric: int, worst: float, terms: Ptr, fuzz: float) -> float:
 
 @njit
 def _floors(c: Coarse, first: int, last: int, panel: Ptr, steps: Ptr, peaks: Mat, floors: Ptr) -> None:
-    """Replace each lane's count in `floors` by a value that so many of these rows reach, which an empty heap lacks.
+    """Replace each lane's count in `floors` by a value that so many of these rows reach, which an empty list lacks.
 
     The rows are dealt into groups, a row of `peaks` each, and the value is found by bisection on the groups' best.
     """
@@ -157,7 +195,7 @@ def _floors(c: Coarse, first: int, last: int, panel: Ptr, steps: Ptr, peaks: Mat
     for g in range(peaks.rows):
         value = load(peaks[g], NV)
         low, high = minimum(where(value > nothing, value, low), low), maximum(value, high)
-    for _ in range(_HALVINGS):
+    for _ in range(HALVINGS):
         middle, count = 0.5 * (low + high), splat(panel, 0, NV)
         for g in range(peaks.rows):
             count = where(load(peaks[g], NV) > middle, count + 1, count)
@@ -180,24 +218,24 @@ def _screen(
 ) -> None:
     start, count, parts, preview, groups = span
     part, first, fuzz = task % parts, task // parts * PANEL, 1e-15 * s.queries.cols
-    used, heap, panel = minimum(PANEL, s.queries.rows - first), part * s.queries.rows + first, aligned(panels[worker])
+    used, listed, panel = minimum(PANEL, s.queries.rows - first), part * s.queries.rows + first, aligned(panels[worker])
     pack(block(q.words, first, 0, used, q.depth + q.in_bytes), None, PANEL, panel)
     bars, constants = stack(panel, _TILE_BYTES), stack(np.float64, _QUERY_BYTES)
     steps, floors, spill = bars + PANEL, bars + 2 * PANEL, bars + 3 * PANEL
     top, last = part * count // parts, (part + 1) * count // parts
     for lane in range(PANEL):
         bars[lane], steps[lane], query, own = np.inf, 0, first + lane, constants + 3 * lane
-        floors[lane] = s.scores.cols if preview else -np.inf
+        floors[lane] = s.lists.k if preview else -np.inf
         if lane >= used:
             continue
         for at in range(s.starts[query], s.stops[query] if preview else 0):
             floors[lane] += start + top <= s.excluded[at] < start + top + preview
-        n, length, worst = np.float64(q.terms[query, SIZE]), s.lengths[query], s.scores[heap + lane, 0]
+        n, length, worst = np.float64(q.terms[query, SIZE]), s.lengths[query], s.lists.state[listed + lane, BAR]
         own[0], own[1], own[2] = 1 / q.unit, 0.499999 * n * n, where(n < np.inf, 1e-25, np.inf)
         if s.metric == DOT:
             own[0], own[1] = 1 / length / q.unit, row_dot(s.queries[query], q.centre, corpus.cols)
             own[2] += fuzz * q.centre[s.queries.cols] / q.unit + where(own[0] < np.inf, 0.0, np.inf)
-        if s.metric == EUCLIDEAN or length > 0 or worst < 0:  # otherwise every score is 0, and the heap is full
+        if s.metric == EUCLIDEAN or length > 0 or worst < 0:  # otherwise every score is 0, and the list is full
             bars[lane], steps[lane] = _bar(s.metric, worst, own, fuzz), q.terms[query, STEP]
     if preview:
         peaks = mat(panel + (q.depth + 1) * PANEL, groups, PANEL, PANEL, 1)
@@ -232,13 +270,14 @@ def _screen(
         for at in range(waiting):
             index, lane = start + queue[at] // PANEL, queue[at] % PANEL
             if estimates[at] > bars[lane]:
-                before = s.scores[heap + lane, 0]
-                worst = offer(s, first + lane, heap + lane, corpus, index, s.work[worker])
+                missed += not offer(s, first + lane, listed + lane, corpus, index, worker)
+                worst = s.lists.state[listed + lane, BAR]
                 bars[lane] = maximum(floors[lane], _bar(s.metric, worst, constants + 3 * lane, fuzz))
-                missed += worst == before
                 if worst == 0 and s.metric != EUCLIDEAN and s.lengths[first + lane] == 0:
                     bars[lane] = np.inf
         waiting = 0
+    for lane in range(used if preview else 0):  # the next slab has no floors
+        settle(s.lists, listed + lane, worker)
     misses[task] = missed
 
 

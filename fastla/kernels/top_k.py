@@ -1,10 +1,9 @@
 """The best k rows of a corpus for each query.
 
 A quick estimate with an error bound rules out nearly all pairs. The others are scored in float64 from the original
-rows and offered to the query's heap. So the result does not depend on the estimate, nor on how the work is cut.
+rows and offered to the query's list. So the result does not depend on the estimate, nor on how the work is cut.
 
-Higher scores are better (a distance is negated), and of equal scores the lower index is. A heap has its worst entry
-first and starts full of minus infinity. The corpus is cut into parts, each with its own heap for each query.
+Higher scores are better, so a distance is negated. The corpus is cut into parts, each with a list for each query.
 """
 
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from fastla._runtime.machine import VECTOR_BYTES
 from fastla._runtime.team import parallel
 from fastla._runtime.views import Mat, Ptr, block, stack
 from fastla.kernels.pack import ceil_div
+from fastla.kernels.shortlist import BAR, COUNT, Shortlists, enter
 from fastla.kernels.simd import (
     Vec,
     convert,
@@ -29,6 +29,8 @@ from fastla.kernels.simd import (
     maximum,
     minimum,
     prefetch,
+    reduce_max,
+    reduce_min,
     reduce_sum,
     row_pointers,
     splat,
@@ -43,11 +45,12 @@ PAD = 2 * VECTOR_BYTES // 8  # float64 rows are padded with zeros to a multiple 
 ROWS = 64  # in a task that works row by row
 _BLOCK = 256  # rows whose estimates are made at once for a single query
 _SHARED = (24 << 10) // VECTOR_BYTES  # vectors of rows that stay in L1 for several queries
+HALVINGS = 9  # of a range of estimates, to find one that enough rows reach
 _BLOCK_BYTES, _SUMS_BYTES = 8 * _BLOCK, VECTOR_BYTES * VECTOR_BYTES // 4
 
 
 class Search(NamedTuple):
-    """The queries and their heaps."""
+    """The queries and their lists."""
 
     metric: int
     queries: Mat  # float64, padded; of length 1 or 0 for COSINE
@@ -55,8 +58,7 @@ class Search(NamedTuple):
     starts: Ptr  # query i leaves out ``excluded[starts[i]:stops[i]]``, which is sorted
     stops: Ptr
     excluded: Ptr
-    scores: Mat  # row ``part * queries.rows + i`` is a heap
-    indices: Mat
+    lists: Shortlists
     zeros: Ptr  # a padded row
     work: Mat  # a padded row for each worker, and zeros after it
     failed: Ptr  # set if a row or a score is not finite
@@ -121,31 +123,16 @@ def widen(team: Ptr, x: Mat, unit: bool, zeros: Ptr, out: Mat, lengths: Ptr) -> 
     _widen(team, ceil_div(x.rows, ROWS), x, unit, zeros, out, lengths)
 
 
-@njit
-def _replace(scores: Ptr, indices: Ptr, size: int, score: float, index: int) -> None:
-    """Put an entry in the place of a heap's worst."""
-    at, child = 0, 1
-    while child < size:
-        other = minimum(child + 1, size - 1)
-        a, b = scores[child], scores[other]
-        child = where((b < a) | ((b == a) & (indices[other] > indices[child])), other, child)
-        if score < scores[child] or (score == scores[child] and index > indices[child]):
-            break
-        scores[at], indices[at] = scores[child], indices[child]
-        at, child = child, 2 * child + 1
-    scores[at], indices[at] = score, index
-
-
 @njit(inline=True)
-def offer(s: Search, query: int, heap: int, corpus: Mat, index: int, row: Ptr) -> float:
-    """Score one pair, whose index is above all in the heap, and return the heap's worst score."""
-    low, high, scores = s.starts[query], s.stops[query], s.scores[heap]
+def offer(s: Search, query: int, own: int, corpus: Mat, index: int, worker: int) -> bool:
+    """Score one pair for the list `own`, and say whether it was taken."""
+    low, high, row = s.starts[query], s.stops[query], s.work[worker]
     size = high - low
     while size > 1:
         half = size >> 1
         low, size = where(s.excluded[low + half] <= index, low + half, low), size - half
     if size and s.excluded[low] == index:
-        return scores[0]
+        return False
     q, c, stride, size = s.queries[query], corpus[index], corpus.cs, corpus.cols
     centre = q if s.metric == EUCLIDEAN else s.zeros
     products = squares = splat(q, 0, 2)
@@ -161,11 +148,10 @@ def offer(s: Search, query: int, heap: int, corpus: Mat, index: int, row: Ptr) -
         score = -length if s.metric == EUCLIDEAN else score
     if score - score + (length - length) != 0:
         s.failed[0] = 1
-    elif s.metric == COSINE and length > 0:
+        return False
+    if s.metric == COSINE and length > 0:
         score = maximum(minimum(score / length, 1.0), -1.0)
-    if score > scores[0]:
-        _replace(scores, s.indices[heap], s.scores.cols, score, index)
-    return scores[0]
+    return enter(s.lists, own, score, -np.float64(index), worker)
 
 
 @njit
@@ -208,30 +194,55 @@ def _estimate(rows: Mat, q: Ptr, shift: float, dots: Ptr, squares: Ptr) -> None:
 
 
 @njit
+def _floor(values: Ptr, count: int, wanted: int) -> float:
+    """A value that `wanted` of these exceed, or minus infinity. The last vector is filled up with that."""
+    low, high, floor = splat(values, np.inf, 1), splat(values, -np.inf, 1), convert(-np.inf, values)
+    for i in range(0, count, lanes(values)):
+        value = load(values + i, 1)
+        low, high = minimum(where(value > -np.inf, value, low), low), maximum(value, high)
+    bottom, top = reduce_min(low), reduce_max(high)
+    for _ in range(HALVINGS):
+        middle, above = convert(0.5 * (bottom + top), values), splat(values, 0, 1)
+        for i in range(0, count, lanes(values)):
+            above = where(load(values + i, 1) > middle, above + 1, above)
+        enough = reduce_sum(above) >= wanted
+        bottom, top, floor = where(enough, middle, bottom), where(enough, top, middle), where(enough, middle, floor)
+    return floor
+
+
+@njit
 def _scan_block(
-    s: Search, query: int, heap: int, corpus: Mat, top: int, rows: Mat, q: Ptr, eps: float, row: Ptr
+    s: Search, query: int, own: int, corpus: Mat, top: int, rows: Mat, q: Ptr, eps: float, worker: int
 ) -> None:
-    """Offer to one heap those of `rows`, which start at `top`, that might enter it."""
-    dots, squares, step = stack(corpus, _BLOCK_BYTES), stack(corpus, _BLOCK_BYTES), lanes(corpus)
-    length, euclidean, worst = s.lengths[query], s.metric == EUCLIDEAN, s.scores[heap, 0]
+    """Offer to the list `own` those of `rows`, which start at `top`, that might enter it."""
+    upper, lower, step = stack(corpus, _BLOCK_BYTES), stack(corpus, _BLOCK_BYTES), lanes(corpus)
+    length, euclidean, state = s.lengths[query], s.metric == EUCLIDEAN, s.lists.state[own]
     error, scale = (corpus.cols + 8) * eps, 1 / length if s.metric == DOT and length > 1e-300 else 1.0
     for d in range(0, corpus.cols, PAD):
         store(q + d, load(s.queries[query] + d, 2) * scale)
-    _estimate(rows, q, 1.0 * euclidean, dots, squares)
+    _estimate(rows, q, 1.0 * euclidean, upper, lower)
     for i in range(0, rows.rows, step):
-        size = sqrt(load(squares + i, 1))
+        size, guess = sqrt(load(lower + i, 1)), load(upper + i, 1)
+        slack = size * error
         if euclidean:
-            best = eps * length - size * (1 - error)
-        else:
-            best = fma(size, error, load(dots + i, 1)) / (size if s.metric == COSINE else splat(q, 1, 1))
-        best = where((size > 1e-15) & (size < np.inf), best, np.inf)  # elsewhere the estimate says nothing
-        lane = -1
+            guess, slack = -size, slack + eps * length
+        elif s.metric == COSINE:
+            guess, slack = guess / size, splat(q, error, 1)
+        known = (size > 1e-15) & (size < np.inf) & (iota(size) < rows.rows - i)  # elsewhere the estimate says nothing
+        store(upper + i, where(known, guess + slack, np.inf))
+        store(lower + i, where(known, guess - slack, -np.inf))
+    # An empty list would take most of the first rows, and soon drop them.
+    floor, wanted = -np.inf, s.lists.k + s.stops[query] - s.starts[query]
+    if state[COUNT] == 0 and s.lists.k and 2 * wanted < rows.rows:
+        floor = _floor(lower, rows.rows, wanted)
+    for i in range(0, rows.rows, step):
+        best, lane = load(upper + i, 1), -1
         while True:
-            worst = where(worst == 0 and length == 0 and not euclidean, np.inf, worst)  # all scores are 0
-            lane = first_lane((best >= worst * scale) & (iota(best) > lane))
+            worst = where(state[BAR] == 0 and length == 0 and not euclidean, np.inf, state[BAR])  # all scores are 0
+            lane = first_lane((best >= maximum(floor, worst * scale)) & (iota(best) > lane))
             if lane >= minimum(step, rows.rows - i):
                 break
-            worst = offer(s, query, heap, corpus, top + i + lane, row)
+            offer(s, query, own, corpus, top + i + lane, worker)
 
 
 @parallel
@@ -242,7 +253,7 @@ def _scan(task: int, worker: int, s: Search, corpus: Mat, parts: int, group: int
     for top in range(part * corpus.rows // parts, last, height):
         rows = block(corpus, top, 0, minimum(height, last - top), corpus.cols)
         for query in range(first, minimum(first + group, count)):
-            _scan_block(s, query, part * count + query, corpus, top, rows, narrow[worker], eps, s.work[worker])
+            _scan_block(s, query, part * count + query, corpus, top, rows, narrow[worker], eps, worker)
 
 
 @njit
@@ -252,38 +263,3 @@ def scan(team: Ptr, s: Search, corpus: Mat, parts: int, group: int, narrow: Mat,
     `narrow` has a padded row a worker, in a dtype of precision `eps`.
     """
     _scan(team, parts * ceil_div(s.queries.rows, group), s, corpus, parts, group, narrow, eps)
-
-
-@parallel
-def _sort(task: int, worker: int, scores: Mat, indices: Mat, count: int, group: int) -> None:
-    for i in range(task * group, minimum(task * group + group, count)):
-        mine, places = scores[i], indices[i]
-        for heap in range(i + count, scores.rows, count):
-            for j in range(scores.cols):
-                score, index = scores[heap, j], indices[heap, j]
-                if score > mine[0] or (score == mine[0] and index < places[0]):
-                    _replace(mine, places, scores.cols, score, index)
-        for size in range(scores.cols - 1, 0, -1):
-            score, index = mine[0], places[0]
-            _replace(mine, places, size, mine[size], places[size])
-            mine[size], places[size] = score, index
-
-
-@njit
-def sort_heaps(team: Ptr, scores: Mat, indices: Mat, count: int) -> None:
-    """Merge each of `count` queries' heaps into its first, and sort that from best to worst."""
-    group = ceil_div(1024, scores.cols)
-    _sort(team, ceil_div(count, group), scores, indices, count, group)
-
-
-@parallel
-def _select(task: int, worker: int, values: Mat, sign: float, scores: Mat, indices: Mat) -> None:
-    for j in range(values.cols):
-        if sign * values[task, j] > scores[task, 0]:
-            _replace(scores[task], indices[task], scores.cols, sign * values[task, j], j)
-
-
-@njit
-def select(team: Ptr, values: Mat, sign: float, scores: Mat, indices: Mat) -> None:
-    """Offer each row of ``sign * values`` to its heap."""
-    _select(team, values.rows, values, sign, scores, indices)

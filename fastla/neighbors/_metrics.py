@@ -68,6 +68,20 @@ def _with_gaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(out), math.inf, out)
 
 
+def arcs(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Haversine distances between points that broadcast, whose last axis is latitude and longitude."""
+    north, east = (np.sin(np.subtract(a[..., j], b[..., j], dtype=float) / 2) ** 2 for j in range(2))
+    across = np.cos(a[..., 0], dtype=float) * np.cos(b[..., 0], dtype=float)
+    return 2 * np.arcsin(np.sqrt(np.clip(north + across * east, 0, 1)))
+
+
+def on_sphere(x: np.ndarray) -> np.ndarray:
+    """Latitudes and longitudes as points in space, whose distances are in the order of the `arcs`."""
+    north, east = x.astype(float, copy=False).T
+    ring = np.cos(north)
+    return np.stack([ring * np.cos(east), ring * np.sin(east), np.sin(north)]).T
+
+
 def stored_entries(graph: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The row, column and distance of each edge of a CSR graph."""
     rows = np.repeat(np.arange(graph.shape[0]), np.diff(graph.indptr))
@@ -100,8 +114,7 @@ def distances(metric: Any, params: dict[str, Any], a: Any, b: Any) -> np.ndarray
     if metric == "nan_euclidean":
         return _with_gaps(a, b)
     if metric == "haversine":
-        north, east = (np.sin(np.subtract.outer(a[:, j], b[:, j], dtype=float) / 2) ** 2 for j in range(2))
-        return 2 * np.arcsin(np.sqrt(np.clip(north + np.outer(np.cos(a[:, 0]), np.cos(b[:, 0])) * east, 0, 1)))
+        return arcs(a[:, None], b)
     if metric in _BOOLEAN:
         a, b = a != 0, b != 0
     try:

@@ -1,5 +1,6 @@
 """The `NearestNeighbors` estimator."""
 
+import contextlib
 import math
 from collections.abc import Iterator
 from numbers import Integral, Real
@@ -7,30 +8,42 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.spatial import KDTree
 from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
-from fastla._checks import as_count, as_floats, is_sparse, memory_limit, require_finite, require_memory
+from fastla._checks import as_count, as_floats, is_sparse, require_finite, require_memory
 from fastla._estimator import check_features, fit_method
-from fastla._runtime.threads import get_num_threads, num_threads, threads_for_jobs
-from fastla._solvers.top_k import smallest
-from fastla.neighbors._metrics import NAMES, POWERS, distances, nearest_stored, resolve, stored_entries
+from fastla._runtime.threads import num_threads, threads_for_jobs
+from fastla._solvers.entries import row_numbers
+from fastla._solvers.kd_tree import KDTree
+from fastla._solvers.shortlist import Pairs, require_pairs, smallest
+from fastla._solvers.top_k import NotFiniteError, search_within, share_within
+from fastla.neighbors._metrics import NAMES, POWERS, arcs, distances, nearest_stored, on_sphere, resolve, stored_entries
 from fastla.pairwise._evaluate import values_of
 from fastla.pairwise._top_k import top_k
 
 _BLOCK_CELLS = 1 << 23  # distances held at once
-_TREE_FEATURES = 10
-_TREE_ROWS = 2000  # times 2 to the power of the features: from here a tree beats the fused Euclidean search
-_TREE_RANGE = 1e-20, 1e20  # of the largest coordinate, so that a tree's powers of differences stay finite
-_THREADED_QUERIES = 256
-_PAIR_CELLS = 7  # of memory for a pair within a radius, while the result is put together
+_TREE_FEATURES, _SLOW_TREE_FEATURES = 16, 64  # the most, and the most where the other way is SciPy's `cdist`
+_TREE_RANGE = 1e-100, 1e100  # of the largest coordinate, so that a tree's squares of differences stay in range
+_TREE_SHARE = 1 / 16  # of the rows: a tree that looks at more for each query loses to the fused Euclidean search
+_DENSE_SHARE = 1 / 50  # of the pairs: if more lie within a radius, blocks of distances are quicker than that search
+_PROBES = 16  # queries that choose the method
+_CHORD_ERROR = 1e-12  # far above what rounding puts between a chord and its arc
 
 
-def _require_pairs(count: int) -> None:
-    require_memory(_PAIR_CELLS * count, f"The result, with {count:,} pairs or more within this radius,")
+def _probes(queries: np.ndarray) -> slice:
+    return slice(None, None, -(-len(queries) // _PROBES))
+
+
+def _kept(pairs: Pairs, keep: np.ndarray) -> Pairs:
+    return Pairs(pairs.distances[keep], pairs.indices[keep], np.append(0, keep.cumsum())[pairs.indptr])
+
+
+def _by_distance(pairs: Pairs) -> Pairs:
+    order = np.lexsort((pairs.distances, row_numbers(pairs.indptr)))
+    return Pairs(pairs.distances[order], pairs.indices[order], pairs.indptr)
 
 
 class NearestNeighbors(BaseEstimator):
@@ -126,22 +139,27 @@ class NearestNeighbors(BaseEstimator):
             return params["p"]
         return 0 if params else POWERS.get(self.effective_metric_, 0)
 
-    def _tree(self, queries: Any, least_rows: float) -> KDTree | None:
-        """The tree, if the metric has one and it is likely to be quicker."""
+    def _tree(self, queries: Any, wanted: int | np.ndarray) -> KDTree | None:
+        """The tree, if the metric has one and it is likely to be quicker for this many neighbours or these radii."""
         x, power = self._fit_X, self._power()
-        if (
-            self.algorithm == "brute"
-            or is_sparse(x)
-            or is_sparse(queries)
-            or not (1 <= power <= 6 or power == math.inf)
-        ):
+        if self.algorithm == "brute" or is_sparse(x) or is_sparse(queries):
             return None
-        if x.shape[1] > _TREE_FEATURES or len(x) < least_rows * 2 ** x.shape[1] or abs(queries).max() > _TREE_RANGE[1]:
+        if spherical := self.effective_metric_ == "haversine":
+            power = 2
+        elif not power or x.shape[1] > (_TREE_FEATURES if power in (1, 2) else _SLOW_TREE_FEATURES):
             return None
         if not self._trees:
-            self._trees.append(KDTree(x, self.leaf_size, balanced_tree=False))
+            self._trees.append(KDTree(on_sphere(x) if spherical else x, power, self.leaf_size))
         tree = self._trees[0]
-        return tree if _TREE_RANGE[0] < max(tree.maxes.max(), -tree.mins.min()) < _TREE_RANGE[1] else None
+        if spherical:
+            return tree
+        if not _TREE_RANGE[0] < tree.extent < _TREE_RANGE[1] or float(abs(queries).max()) > _TREE_RANGE[1]:
+            return None
+        if power != 2 or len(queries) <= 8 * _PROBES:
+            return tree
+        some = _probes(queries)
+        seen = tree.points_seen(queries[some], wanted[some] if isinstance(wanted, np.ndarray) else wanted)
+        return tree if seen < 500 + _TREE_SHARE * len(x) else None
 
     def _blocks(self, queries: Any) -> Iterator[np.ndarray]:
         # A block stays in cache if it can, but each reads the whole of the fitted data, so it should not be thin.
@@ -158,10 +176,12 @@ class NearestNeighbors(BaseEstimator):
         if metric == "precomputed" and is_sparse(queries):
             return nearest_stored(queries, k)
         fused = metric in ("euclidean", "sqeuclidean", "cosine") and not (is_sparse(x) or self.effective_metric_params_)
-        if (tree := self._tree(queries, _TREE_ROWS / k**0.5 if fused else 20)) is not None:
-            workers = get_num_threads() if len(queries) >= _THREADED_QUERIES else 1
-            found, indices = tree.query(queries, k, p=self._power(), workers=workers)
-            return found.reshape(-1, k), indices.reshape(-1, k)
+        if (tree := self._tree(queries, k)) is not None:
+            if metric != "haversine":
+                return tree.nearest(queries, k)
+            indices = tree.nearest(on_sphere(queries), k)[1]
+            order = (found := arcs(queries[:, None], x[indices])).argsort(kind="stable")
+            return np.take_along_axis(found, order, 1), np.take_along_axis(indices, order, 1)
         if fused and not is_sparse(queries):
             # Queries in float64 get their scores in float64.
             found, indices = top_k(queries.astype(float, copy=False), x, k, metric=metric.removeprefix("sq"))
@@ -201,37 +221,47 @@ class NearestNeighbors(BaseEstimator):
             found, indices = found[others].reshape(-1, k), indices[others].reshape(-1, k)
         return (found, indices) if return_distance else indices
 
-    def _within(self, X: Any, radius: float | None, ordered: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The distances, indices and row pointers of a CSR matrix."""
-        queries, n = self._queries(X), self.n_samples_fit_
+    def _within(self, X: Any, radius: float | None, ordered: bool) -> Pairs:
+        queries = self._queries(X)
         radii = as_floats(self.radius if radius is None else radius, "radius")
         if radii.shape not in ((), queries.shape[:1]) or not (radii >= 0).all():
             raise ValueError(f"radius must be a number of at least 0, or one for each query; got {radii}.")
-        tree, radii = None if radii.ndim else self._tree(queries, 20), np.broadcast_to(radii, queries.shape[:1])
-        if self.effective_metric_ == "precomputed" and is_sparse(queries):
+        with num_threads(threads_for_jobs(self.n_jobs)):
+            pairs = self._pairs(queries, np.full(queries.shape[0], radii, float), ordered)
+        return pairs if X is not None else _kept(pairs, row_numbers(pairs.indptr) != pairs.indices)
+
+    def _pairs(self, queries: Any, radii: np.ndarray, ordered: bool) -> Pairs:
+        metric, x = self.effective_metric_, self._fit_X
+        if metric == "precomputed" and is_sparse(queries):
             rows, indices, found = stored_entries(queries)
-            cells, found = (a[found <= radii[rows]] for a in (rows * n + indices, found))
-        elif tree is not None:
-            own, power = KDTree(queries), self._power()
-            if len(queries) * n * _PAIR_CELLS * 8 > memory_limit():
-                _require_pairs(int(own.count_neighbors(tree, radii[0], power)))
-            pairs = own.sparse_distance_matrix(tree, radii[0], power, output_type="ndarray")
-            order = np.argsort(cells := pairs["i"] * n + pairs["j"])
-            cells, found = cells[order], pairs["v"][order]
+            pairs = _kept(Pairs(found, indices, queries.indptr), found <= radii[rows])
+        elif (tree := self._tree(queries, radii)) is None:
+            if self._power() == 2 and not (is_sparse(x) or is_sparse(queries)):
+                some = _probes(queries)
+                with contextlib.suppress(NotFiniteError):  # in blocks, a distance that overflows is infinite
+                    if len(queries) > _PROBES and share_within(queries[some], x, radii[some]) < _DENSE_SHARE:
+                        return search_within(queries, x, radii, ordered)
+            pairs = self._pairs_in_blocks(queries, radii)
+        elif metric == "haversine":
+            chords = 2 * np.sin(np.minimum(radii, math.pi) / 2) + _CHORD_ERROR
+            _, indices, indptr = tree.within(on_sphere(queries), chords, False)
+            found = arcs(queries[rows := row_numbers(indptr)], x[indices])
+            pairs = _kept(Pairs(found, indices, indptr), found <= radii[rows])
         else:
-            parts, done, count = [], 0, 0
-            with num_threads(threads_for_jobs(self.n_jobs)):
-                for block in self._blocks(queries):
-                    near = np.flatnonzero(block <= radii[done : done + len(block), None])
-                    _require_pairs(count := count + len(near))
-                    parts.append((near + done * n, block.ravel()[near].astype(float)))
-                    done += len(block)
-            cells, found = map(np.concatenate, zip(*parts, strict=True))
-        rows, indices = np.divmod(cells, n)
-        if X is None:
-            rows, indices, found = (a[rows != indices] for a in (rows, indices, found))
-        kept = np.lexsort((found, rows)) if ordered else slice(None)
-        return found[kept], indices[kept], rows.searchsorted(np.arange(queries.shape[0] + 1))
+            return tree.within(queries, radii, ordered)
+        return _by_distance(pairs) if ordered else pairs
+
+    def _pairs_in_blocks(self, queries: Any, radii: np.ndarray) -> Pairs:
+        parts, done, count = [], 0, 0
+        for block in self._blocks(queries):
+            near = np.flatnonzero(block <= radii[done : done + len(block), None])
+            require_pairs(count := count + len(near))
+            starts = np.arange(len(block) + 1) * block.shape[1]
+            sizes = np.diff(near.searchsorted(starts))
+            parts.append((block.ravel()[near].astype(float, copy=False), near - starts[:-1].repeat(sizes), sizes))
+            done += len(block)
+        found, indices, sizes = map(np.concatenate, zip(*parts, strict=True))
+        return Pairs(found, indices, np.append(0, sizes.cumsum()))
 
     def radius_neighbors(
         self, X: Any = None, radius: float | None = None, return_distance: bool = True, sort_results: bool = False

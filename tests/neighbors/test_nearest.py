@@ -7,6 +7,8 @@ from scipy.spatial.distance import cdist
 from sklearn import neighbors
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+from fastla._solvers import kd_tree
+from fastla._solvers.kd_tree import KDTree
 from fastla.neighbors import NearestNeighbors, _nearest
 
 SETTINGS = [
@@ -123,7 +125,7 @@ def test_sparse_float32_keeps_its_digits(rng, metric, scale, shift):
 
 def test_distances_that_overflow_are_an_error():
     with pytest.raises(ValueError, match="overflow"):
-        NearestNeighbors(n_neighbors=1, metric="manhattan").fit(np.float32([[3e38], [-3e38]])).kneighbors()
+        NearestNeighbors(n_neighbors=1, metric="manhattan").fit([[1e308], [-1e308]]).kneighbors()
 
 
 def test_a_sparse_graph_offers_only_its_stored_entries(rng):
@@ -150,3 +152,64 @@ def test_distances_over_the_columns_that_are_not_missing():
     np.testing.assert_allclose(model.kneighbors(n_neighbors=1)[0][:, 0], np.sqrt([27, 12, 12]))
     with pytest.raises(ValueError, match="not defined"):
         model.kneighbors(n_neighbors=2)
+
+
+TABLES = {
+    "normal": lambda x: x,
+    "grid": np.rint,
+    "constant": lambda x: 0 * x + 1,
+    "sorted": lambda x: np.sort(x, axis=0),
+    "heavy tails": lambda x: np.exp(20 * x),
+}
+
+
+def assert_pairs(model, queries, exact, radii):
+    for ordered in False, True:
+        found, indices = model.radius_neighbors(queries, radii, sort_results=ordered)
+        for row, radius, near, places in zip(exact, radii, found, indices, strict=True):
+            expected = np.argsort(row, kind="stable") if ordered else np.arange(len(row))
+            np.testing.assert_allclose(near, row[expected[row[expected] <= radius]], rtol=1e-12)
+            np.testing.assert_array_equal(np.sort(places) if ordered else places, np.flatnonzero(row <= radius))
+            np.testing.assert_allclose(near, row[places], rtol=1e-12)
+
+
+@pytest.mark.parametrize("kind", TABLES)
+@pytest.mark.parametrize("p", [1, 2, np.inf, 0.5, 3])
+@pytest.mark.parametrize(("rows", "columns", "leaf_size"), [(7, 2, 30), (300, 1, 1), (700, 9, 30), (5000, 3, 12)])
+def test_the_tree_against_all_distances(rng, kind, p, rows, columns, leaf_size):
+    X = TABLES[kind](rng.normal(size=(rows + 10, columns)))
+    queries, X = X[:20], X[10:]
+    model, exact = NearestNeighbors(p=p, leaf_size=leaf_size).fit(X), cdist(queries, X, "minkowski", p=p)
+    for k in 1, 7, min(rows, 100):
+        found, indices = model.kneighbors(queries, k)
+        np.testing.assert_allclose(found, np.sort(exact)[:, :k], rtol=1e-12)
+        np.testing.assert_allclose(found, np.take_along_axis(exact, indices, 1), rtol=1e-12)
+        if kind in ("grid", "constant") and p in (1, 2, np.inf):
+            np.testing.assert_array_equal(indices, np.argsort(exact, kind="stable")[:, :k])
+    assert model._trees
+    assert_pairs(model, queries, exact, np.quantile(exact, 0.2, axis=1) * (1 + 1e-9))
+
+
+def test_copies_of_a_row_do_not_slow_the_tree():
+    assert KDTree(np.ones((20_000, 2)), 2, 30).points_seen(np.ones((1, 2)), 3) < 500
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "brute"])
+@pytest.mark.parametrize("columns", [6, 40])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_few_pairs_within_a_radius_include_its_boundary(rng, dtype, monkeypatch, algorithm, columns, threads):
+    monkeypatch.setattr(kd_tree, "_BATCH_SIZES", (50, 50))
+    X = rng.integers(-3, 4, (3000, columns)).astype(dtype)
+    exact = cdist(X[:150], X)
+    radii = np.sort(exact)[np.arange(150), rng.integers(30, size=150)]
+    assert_pairs(NearestNeighbors(algorithm=algorithm, n_jobs=threads).fit(X), X[:150], exact, radii)
+
+
+@pytest.mark.parametrize("spread", [1e-7, 3])
+def test_the_tree_on_a_sphere(rng, spread):
+    X = [0.7, np.pi] + spread * rng.normal(size=(600, 2))
+    tree, brute = (NearestNeighbors(metric="haversine", algorithm=name).fit(X) for name in ("auto", "brute"))
+    np.testing.assert_allclose(tree.kneighbors(), brute.kneighbors(), rtol=1e-14)
+    for radius in 0, brute.kneighbors()[0][:, -1], 4:
+        found, expected = (model.radius_neighbors_graph(X, radius) for model in (tree, brute))
+        assert (found != expected).nnz == 0

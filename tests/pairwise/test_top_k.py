@@ -110,6 +110,19 @@ def test_ties_go_to_the_first_row_on_any_threads(rng, route, metric):
             np.testing.assert_array_equal(top_k(corpus[:20], corpus, 60, metric=metric)[1], expected)
 
 
+@pytest.mark.parametrize("k", [64, 65, 200, 2999, 3100])
+@pytest.mark.parametrize("kind", ["normal", "rising", "few values", "powers", "denormal"])
+def test_long_lists(rng, route, kind, k):
+    x = rng.normal(size=3000)
+    column = {"rising": np.sort(x), "few values": np.rint(x), "powers": x**151, "denormal": x * 1e-322}.get(kind, x)
+    expected = np.argsort([-column, column], kind="stable")[:, :k]
+    for threads in 1, 3:
+        with num_threads(threads):
+            found = top_k([[1.0], [-1.0]], column[:, None], k, metric="dot")[1]
+        np.testing.assert_array_equal(found[:, :3000], expected)
+        assert (found[:, 3000:] == -1).all()
+
+
 @metrics
 def test_long_search_with_the_real_plan(rng, metric):
     """Bytes suit the first set. They fail on the second, whose rows lie near a line, and are given up."""
