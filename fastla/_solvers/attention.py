@@ -1,5 +1,6 @@
 """Plans for attention. How the work is cut depends on the shapes alone, so the thread count changes no bit."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -9,6 +10,7 @@ import numpy as np
 
 from fastla._runtime.machine import NV, PANEL_BYTES, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
+from fastla._solvers.products import workspace
 from fastla.kernels.attention.backward import HEIGHT, backward, backward_workspace_size
 from fastla.kernels.attention.blocks import Problem
 from fastla.kernels.attention.decode import SHARE, decode, decode_workspace_size, merge
@@ -18,6 +20,7 @@ _TASKS = 128  # enough to share among many cores
 _TALL = 256  # rows in a task, among which the reading of the keys is shared
 _CHUNK = 4 * HEIGHT  # the fewest rows or keys that repay a task of their own
 _LONGEST = 16 * _CHUNK  # the most, so that a task ends soon
+_SHARED_CYCLES = 60_000  # of a forward pass whose gradients repay two tasks
 _LAUNCH_CYCLES = 5e8  # work for one thread between two looks for Ctrl-C
 
 
@@ -40,7 +43,7 @@ def _run(
 ) -> None:
     """Run tasks that take `cycles` each and need `space` elements of scratch."""
     threads = min(tasks, threads_for(tasks * cycles))
-    scratch = np.empty((threads, space), p.q.dtype)
+    scratch = workspace(threads, space, p.q.dtype)
     step = threads * math.ceil(_LAUNCH_CYCLES / cycles)
     for first in range(0, tasks, step):
         launch(kernel, threads, min(step, tasks - first), p, (first, *cut), *args, scratch)
@@ -89,16 +92,24 @@ def attention_gradients(
     side = max(1, min(wanted, short // _CHUNK), short // _LONGEST)
     sets = max(1, min(wanted // side, long // (side * _CHUNK), long // short))
     row_sets, key_sets = (sets, 1) if rows > keys else (1, sets)
-    shapes = (key_sets, items * rows, p.q.shape[1]), *((row_sets, items * keys, x.shape[1]) for x in (p.k, p.v))
+    if items * side * sets == 1 and _cycles(p, rows, keys) > _SHARED_CYCLES:
+        row_sets = sets = min(-(-rows * p.q.itemsize // PANEL_BYTES), 2 if rows < _CHUNK else 4)
+    shapes = (key_sets * items * rows, p.q.shape[1]), *((row_sets * items * keys, x.shape[1]) for x in (p.k, p.v))
     # One allocation: the C library returns three middling ones to the system, and their pages fault in at every call.
     ends = [0, *itertools.accumulate(map(math.prod, shapes))]
     whole = np.empty(ends[-1], p.q.dtype)
-    copies = [whole[ends[i] : ends[i + 1]].reshape(shape) for i, shape in enumerate(shapes)]
-    grads = tuple(x.reshape(-1, x.shape[2]) for x in copies)
+    grads = tuple([whole[ends[i] : ends[i + 1]].reshape(shape) for i, shape in enumerate(shapes)])
     cycles = 2.5 * _cycles(p, rows // (side * row_sets), min(keys // (side * key_sets), _reach(p, HEIGHT)))
     space = backward_workspace_size(ld, p.q.itemsize)
     for round_number in range(side):
         cut = items, side, row_sets, key_sets, ld, round_number
         _run(backward, items * side * sets, cycles, space, p, cut, (grad, out, stats), grads)
+    return list(map(_total, grads, (key_sets, row_sets, row_sets)))
+
+
+def _total(copies: np.ndarray, count: int) -> np.ndarray:
+    """The sum of the matrices that lie one under another."""
+    if count == 1:
+        return copies
     with np.errstate(all="ignore"):
-        return [x[0] if len(x) == 1 else x.sum(axis=0) for x in copies]
+        return functools.reduce(np.add, copies.reshape(count, -1, copies.shape[1]))

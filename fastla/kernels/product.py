@@ -173,7 +173,7 @@ def _multiply_short(a: Mat, b: Mat, c: Mat) -> None:
 def multiply_dots(a: Mat, b: Mat, c: Mat) -> None:
     """C = A B for few columns of B, where the rows of A and the columns of B are contiguous."""
     depth, reach = a.cols, 16 * LINE_BYTES * lanes(c) // VECTOR_BYTES
-    later = round_up(ceil_div(3 * reach, depth), 4)  # rows
+    later = round_up(ceil_div(8 * reach, depth), 4)  # rows
     if depth < SHORT:
         return _multiply_short(a, b, c)
     for i in range(0, c.rows, 4):

@@ -5,8 +5,8 @@ With P the weights, O the output and G its gradient:
     dV = P' G        dS = P * (G V' - rowsum(G * O))        dQ = scale dS K        dK = scale dS' Q
 
 Rows and keys are each cut into `side` chunks. In round r the rows of chunk a meet the keys of chunk (a - r) mod `side`,
-so no two tasks of a round add to the same gradient and every sum has a fixed order. Where one side is much longer it
-has several such sets of chunks, and each set adds to a copy of the other side's gradients.
+so no two tasks of a round add to the same gradient and every sum has a fixed order. Where one side is much longer,
+or there would be too few tasks, it has several such sets of chunks, each adding to a copy of the other side's gradients.
 """
 
 import math
@@ -133,7 +133,8 @@ def _backward(
     rows, keys, task = whole.group * whole.q.rows, whole.k.rows, first_task + task
     chunk, item, sets = task % side, task // side % items, task // (side * items)
     row_set, key_set = sets % row_sets, sets // row_sets
-    height, share = round_up(ceil_div(rows, side * row_sets), HEIGHT), round_up(ceil_div(keys, side * key_sets), KEYS)
+    height = round_up(ceil_div(rows, side * row_sets), NV * lanes(scratch))
+    share = round_up(ceil_div(keys, side * key_sets), KEYS // 2)
     first, key = (row_set * side + chunk) * height, (key_set * side + (chunk - round_number) % side) * share
     p, (dq, dk, dv), at = select(whole, item), grads, (row_set * items + item) * keys
     dq = block(dq, key_set * items * rows, 0, items * rows, dq.cols)
@@ -144,7 +145,7 @@ def _backward(
         clear_row(own[1][key], minimum(share, keys - key) * dk.cols)
         clear_row(own[2][key], minimum(share, keys - key) * dv.cols)
     for top in range(first, minimum(first + height, rows), HEIGHT):
-        count = minimum(HEIGHT, rows - top)
+        count = minimum(HEIGHT, minimum(first + height, rows) - top)
         start, stop = band(p, top, count, key, minimum(key + share, keys))
         if start < stop:
             _row_block(p, item, (top, count, start, stop), saved, own, ld, aligned(scratch[worker]))

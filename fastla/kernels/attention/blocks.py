@@ -140,6 +140,18 @@ def multiply_panel(a: Mat, b: Ptr, ldb: int, c: Ptr, ldc: int, add: bool) -> Non
 
 
 @njit
+def _multiply_narrow(a: Mat, b: Ptr, ldb: int, c: Mat) -> None:
+    """C = A B, where B and C are narrower than the tile and padded to whole vectors."""
+    for i in range(0, a.rows, MR):
+        rows, out = row_pointers(a[i], a.rs, None, a.rows - i, MR), row_pointers(c[i], c.rs, None, a.rows - i, MR)
+        paired = 2 * lanes(c) if NV > 2 and c.cols > lanes(c) else 0
+        if paired:
+            store_tile(out, 0, product_tile(a.cols, rows, a.cs, b, ldb, None, 2), None, False)
+        if paired < c.cols:
+            store_tile(out, paired, product_tile(a.cols, rows, a.cs, b + paired, ldb, None, 1), None, False)
+
+
+@njit
 def accumulate(a: Mat, b: Ptr, ldb: int, c: Mat, masked: bool) -> None:
     """C += A B, where the rows of B are padded to whole tiles. If `masked`, zero times NaN adds nothing."""
     nr, aside = NV * lanes(c), stack(c, _ASIDE_BYTES)
@@ -149,7 +161,10 @@ def accumulate(a: Mat, b: Ptr, ldb: int, c: Mat, masked: bool) -> None:
             continue
         for i in range(0, c.rows, MC):
             left, out = block(a, i, 0, MC, a.cols), block(c, i, j, MC, nr)
-            multiply_panel(left, b + j, ldb, aside, nr, False)
+            if out.cols > nr - lanes(c):
+                multiply_panel(left, b + j, ldb, aside, nr, False)
+            else:
+                _multiply_narrow(left, b + j, ldb, mat(aside, out.rows, out.cols, nr, 1))
             total = splat(c, 0, NV)
             for r in range(out.rows):
                 total += load(aside + r * nr, NV)

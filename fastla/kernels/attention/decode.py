@@ -17,7 +17,7 @@ from fastla.kernels.attention.blocks import (
     result_row,
     select,
 )
-from fastla.kernels.pack import ceil_div
+from fastla.kernels.pack import ceil_div, fetch
 from fastla.kernels.product import multiply_dots, multiply_rows
 from fastla.kernels.simd import iota, lanes, load, maximum, minimum, reduce_max, reduce_sum, splat, store, where
 from fastla.kernels.simd.neural import decay2
@@ -25,6 +25,7 @@ from fastla.kernels.spans import add_row, clear_row, copy_row
 
 SHARE = 512  # keys in a task
 _LD = SHARE + 16
+_EARLY = 32  # values that are fetched during the softmax
 _MERGED = 16  # rows in a task of merging
 
 
@@ -76,6 +77,7 @@ def _decode(task: int, worker: int, whole: Problem, cut: tuple[int, ...], out: M
     n = n if state & VISIBLE else 0
     weights, values = mat(s, rows, n, _LD, 1), block(p.v, start, 0, n, width)
     _multiply(mat(queries, rows, p.q.cols, ld, 1), block(p.k, start, 0, n, p.k.cols).T, weights)
+    fetch(block(values, 0, 0, _EARLY if values.cs == 1 else 0, width))
     for r in range(rows):
         first, last = band(p, r, 1, start, start + n)
         row = result_row(p, split * items + item, r)
