@@ -26,6 +26,7 @@ from fastla.kernels.sparse import to_csr
 from fastla.kernels.sparse_layer import sparse_layer_product
 
 ACTIVATIONS = {"identity": IDENTITY, "relu": RELU, "gelu": GELU, "tanh": TANH, "logistic": LOGISTIC}
+_ONE = {4: np.float32(1).tobytes(), 8: np.float64(1).tobytes()}  # by item size
 _FEW = 3  # rows for which tiles would mostly be idle
 _LITTLE = 1 << 16  # multiplications up to which no other routine repays a second pass
 
@@ -102,5 +103,5 @@ def layer_backward(
     dx, dw, db = np.empty(x.shape, x.dtype), np.empty(weight.shape, x.dtype), np.empty((1, len(weight)), x.dtype)
     multiply(grad, weight, dx)
     multiply(grad.T, x, dw)
-    multiply(np.ones((1, len(x)), x.dtype), grad, db)
+    multiply(np.ndarray((1, len(x)), x.dtype, _ONE[x.itemsize], 0, (0, 0)), grad, db)
     return dx, dw, db[0]

@@ -22,7 +22,7 @@ from fastla.kernels.matmul import (
     multiply_small,
     rows_workspace_size,
 )
-from fastla.kernels.product import NEAR_BYTES, PANEL_DEPTH, SHORT, STREAMS, workspace_size
+from fastla.kernels.product import FAR_BYTES, NEAR_BYTES, PANEL_DEPTH, SHORT, STREAMS, workspace_size
 
 Shape = tuple[int, ...]
 
@@ -135,7 +135,7 @@ def _costs(m: int, n: int, a: Shape, b: Shape, c: Shape, k: int, size: int, item
     if c[1]:
         single = k % step if b[0] else k  # of a column of B that is packed, the elements that move one by one
         packing = 3 * k * vectors if b[1] else n * (2.5 * single + 6 * (k - single) / step)
-        packing += 0 if a[1] or m * min(k, KC) * size < 128 << 10 else 0.75 * m * k
+        packing += 0 if a[1] or m * min(k, KC) * size < FAR_BYTES else 0.75 * m * k
         yield TILES, 100 + moving + packing + sums + -(-k // KC) * (32 * strips + m * (vectors + edge))
     if b[1] and m <= _FEW:
         if m <= 2 or vectors >= NV:  # these have lower tiles

@@ -4,10 +4,11 @@ import math
 from typing import NamedTuple
 
 from fastla._runtime.jit import njit
+from fastla._runtime.machine import MR
 from fastla._runtime.team import parallel
 from fastla._runtime.views import Mat, Ptr, block
 from fastla.kernels.pack import ceil_div
-from fastla.kernels.simd import Vec, exp, lanes, load, maximum, minimum, store, store_first, tanh, where
+from fastla.kernels.simd import Vec, convert, exp, lanes, load, maximum, minimum, store, store_first, tanh, where
 from fastla.kernels.simd.neural import scaled_tail
 from fastla.kernels.spans import load_upto
 
@@ -47,14 +48,19 @@ def finish(c: Mat, top: int, left: int, e: Epilogue) -> None:
     kind, bias, differentiate = e.activation, e.bias + left, e.action == DIFFERENTIATE
     # The commonest cases have loops of their own: ReLU is cheaper than the choices in the general loop, and GELU's long
     # chain of operations needs several vectors in flight.
-    whole = c.cols - c.cols % lanes(c) if kind <= RELU and e.action != ACTIVATE_AND_SAVE else 0
+    if kind <= RELU and e.action == ACTIVATE:
+        floor = convert(0.0 if kind == RELU else -math.inf, c)
+        for first in range(0, c.rows, MR):
+            for j in range(0, c.cols, lanes(c)):
+                shift = load_upto(bias + j, c.cols - j)
+                for i in range(first, minimum(first + MR, c.rows)):
+                    store_first(c[i] + j, maximum(floor, load_upto(c[i] + j, c.cols - j) + shift), c.cols - j)
+        return
+    whole = c.cols - c.cols % lanes(c) if kind == RELU and differentiate else 0
     wide = c.cols - c.cols % (4 * lanes(c)) if kind == GELU and e.action == ACTIVATE else 0
-    floor = 0.0 if kind == RELU else -math.inf
     for i in range(c.rows if e.action != NOTHING else 0):
         row, saved = c[i], e.saved[top + i] + left
-        for j in range(0, whole if e.action == ACTIVATE else 0, lanes(c)):
-            store(row + j, maximum(floor, load(row + j, 1) + load(bias + j, 1)))
-        for j in range(0, whole if differentiate and kind == RELU else 0, lanes(c)):
+        for j in range(0, whole, lanes(c)):
             store(row + j, where(load(saved + j, 1) <= 0, 0, load(row + j, 1)))
         for j in range(0, wide, 4 * lanes(c)):
             store(row + j, _gelu(load(row + j, 4) + load(bias + j, 4), False))

@@ -13,7 +13,7 @@ from fastla._runtime.views import Mat, Ptr, block, mat, stack
 from fastla.kernels.activation import ACTIVATE, DIFFERENTIATE, IDENTITY, NOTHING, Epilogue
 from fastla.kernels.linear import layer_product
 from fastla.kernels.optimizer import SPAN, Rule, update_span
-from fastla.kernels.pack import ceil_div
+from fastla.kernels.pack import ceil_div, fetch
 from fastla.kernels.simd import (
     exp,
     iota,
@@ -78,6 +78,7 @@ def _weights(net: Network, flat: Ptr, layer: int) -> Mat:
 @parallel
 def _copy_batch(task: int, worker: int, x: Mat, index: Ptr, out: Mat) -> None:
     for i in range(task * ROWS, minimum((task + 1) * ROWS, out.rows)):
+        fetch(block(x, index[minimum(i + 2, out.rows - 1)], 0, 1, x.cols))
         copy_row(x[index[i]], x.cs, x.cols, 1.0, out[i])
 
 

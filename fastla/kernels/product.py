@@ -15,6 +15,7 @@ from fastla.kernels.tile import dot_tile, fetching_tile, product_tile, store_til
 BLOCK_VECTORS = BLOCK_BYTES // (KC * VECTOR_BYTES)  # width of a packed block of B at the full depth
 PANEL_DEPTH = 64  # rows of an unpacked B that are read side by side,
 STREAMS = 16  # or if the processor is left to fetch them
+FAR_BYTES = 2 * BLOCK_BYTES  # an A whose columns spread further is packed
 SHORT = 8  # a dot product shorter than this is quicker without vectors
 NEAR_BYTES = 24 << 10  # a B this small stays in L1 as it is
 
@@ -72,7 +73,8 @@ def multiply_tiles(
     nr = NV * lanes(c)
     kc, nc = a.cols if a.cols <= KC else ceil_div(a.cols, ceil_div(a.cols, KC)), block_width(a.cols, c.ptr)
     pack_b = b.cs != 1 or c.rows > 4 * MC or kc * abs(b.rs) * VECTOR_BYTES > NEAR_BYTES * lanes(c)
-    far = abs(a.cs) > MC and kc * abs(a.cs) * VECTOR_BYTES > BLOCK_BYTES // 4 * lanes(c)
+    apart = abs(a.cs) * VECTOR_BYTES // lanes(c)  # bytes; at a round number, the columns share a few sets of the cache
+    far = abs(a.cs) > MC and kc * apart > (FAR_BYTES if apart % 512 else FAR_BYTES // 8)
     pack_a = far and (a.rs == 1 or c.cols > 2 * nr)
     packed_b = aligned(scratch)
     sliver = packed_a = packed_b + kc * minimum(round_up(c.cols, nr), nc)

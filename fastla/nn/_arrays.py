@@ -9,9 +9,9 @@ from fastla._checks import FLOAT64, as_floats
 
 def as_common_floats(**arrays: Any) -> list[np.ndarray]:
     """The arguments in one dtype: float32 if they all have it, and float64 otherwise."""
-    checked = [as_floats(value, name) for name, value in arrays.items()]
+    checked = list(map(as_floats, arrays.values(), arrays))
     for array in checked:
-        if array.dtype != checked[0].dtype:
+        if array.itemsize != checked[0].itemsize:
             return [array.astype(FLOAT64, copy=False) for array in checked]
     return checked
 

@@ -79,7 +79,7 @@ def gradients(
     rows = x.reshape(-1, x.shape[-1])
     dx, dw, db = layer_backward(grad, rows, weight, code, saved)
     # NaN or infinity anywhere in x reaches every row of dw. In padding, whose output nothing used, it must not count.
-    if not np.isfinite(dw[0]).all() and not (used := grad.any(axis=1)).all():
+    if np.count_nonzero(np.isfinite(dw[0])) < dw.shape[1] and not (used := grad.any(axis=1)).all():
         dx[...] = 0
         dx[used], dw, db = layer_backward(grad[used], rows[used], weight, code, None if saved is None else saved[used])
     return dx.reshape(x.shape), dw, db

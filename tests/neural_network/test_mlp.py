@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastla
+from fastla._runtime.machine import VECTOR_BYTES
 from fastla._solvers.layers import ACTIVATIONS
 from fastla._solvers.mlp import Trainer
 from fastla.kernels.mlp import BINARY, POISSON, SOFTMAX, SQUARED
@@ -69,6 +70,17 @@ def test_the_gradient_agrees_with_finite_differences(rng, activation, loss, stor
     value, gradient = trainer.objective(parameters, np.arange(40))
     assert value == pytest.approx(objective(), rel=1e-12)
     np.testing.assert_allclose(gradient, reference.finite_differences(objective, parameters), atol=1e-7)
+
+
+@pytest.mark.parametrize("solver", ["sgd", "lbfgs"])
+@pytest.mark.parametrize("vectors", [1, 2, 3, 4, 5, 7, 8, 13])
+def test_sparse_input_gives_the_dense_network_at_every_width(X, solver, vectors):
+    X = np.maximum(X, 0)
+    for units in vectors * VECTOR_BYTES // 8 - np.arange(2):
+        options = {"hidden_layer_sizes": (units,), "solver": solver, "max_iter": 2}
+        dense, ours = (make("several", **options).fit(data, X[:, :2]) for data in (X, sparse.csr_array(X)))
+        assert_same(ours, dense)
+        np.testing.assert_allclose(ours.predict(sparse.csr_array(X)), dense.predict(X), atol=1e-9)
 
 
 @pytest.mark.parametrize("task", TARGETS)

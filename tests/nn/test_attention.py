@@ -40,13 +40,16 @@ def test_lengths_around_the_blocks(rng, dtype, queries, keys, is_causal):
     check(*operands(rng, dtype, queries, keys, heads=(2,)), is_causal=is_causal)
 
 
-@pytest.mark.parametrize(("size", "width"), [(1, 1), (3, 5), (7, 17), (16, 4), (47, 49), (64, 64), (130, 65)])
+@pytest.mark.parametrize(("size", "width"), [(1, 1), (3, 5), (7, 17), (16, 4), (24, 33), (47, 49), (64, 64), (130, 65)])
 @pytest.mark.parametrize("queries", [2, 70])
 def test_head_sizes(rng, dtype, size, width, queries):
     check(*operands(rng, dtype, queries, 101, size, width), is_causal=True, scale=0.1)
 
 
-@pytest.mark.parametrize(("queries", "keys", "heads"), [(1100, 1030, 1), (40, 2100, 1), (1600, 30, 1), (270, 20, 130)])
+@pytest.mark.parametrize(
+    ("queries", "keys", "heads"),
+    [(1100, 1030, 1), (40, 2100, 1), (1600, 30, 1), (150, 190, 1), (530, 500, 1), (270, 20, 130)],
+)
 @pytest.mark.parametrize("options", [{}, {"is_causal": True}, {"window": (300, 5)}], ids=str)
 def test_work_cut_into_many_tasks_gives_the_same_bits_on_any_threads(rng, queries, keys, heads, options):
     q, k, v, grad = operands(rng, np.float32, queries, keys, heads=(heads,))
