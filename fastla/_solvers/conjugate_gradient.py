@@ -1,5 +1,6 @@
 """The preconditioned conjugate gradient method."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -18,13 +19,14 @@ def conjugate_gradient(
     precondition: Operator,
     tol: float,
     max_iter: int,
+    doubt: Callable[[np.ndarray, np.ndarray], float] | None = None,
     metric: np.ndarray | None = None,
     paced: bool = False,
 ) -> tuple[np.ndarray, int, float]:
     """Solve A x = b for a positive semidefinite A: x, the iterations, and the norm of the residual over that of b.
 
-    The norm is that of the preconditioner, or the diagonal one with the weights `metric`. If `paced`, the
-    iteration also stops once it is too slow to reach `tol` in `max_iter`.
+    The norm is that of the preconditioner, or the diagonal one with the weights `metric`. If ``doubt(x, residual)``
+    is larger, it counts instead. If `paced`, the iteration also stops once it is too slow to reach `tol` in `max_iter`.
     """
     x, r = np.zeros_like(b), b.copy()
     direction, last, first, iteration = x, np.inf, 0.0, 0
@@ -33,9 +35,11 @@ def conjugate_gradient(
         rho = inner(r, z)
         square = rho if metric is None else inner(r, r * metric)
         first = first or square
-        if square <= tol * tol * first or iteration == max_iter:
-            break
-        if paced and 8 * iteration > max_iter and square > first * tol ** (2 * iteration / max_iter):
+        left = math.sqrt(max(square, 0) / first) if first else 0.0
+        slow = paced and 8 * iteration > max_iter and left > tol ** (iteration / max_iter)
+        if doubt and 0 < left <= tol:
+            left = max(left, doubt(x, r))
+        if left <= tol or iteration == max_iter or slow:
             break
         direction = z + rho / last * direction
         image = apply(direction)
@@ -44,4 +48,4 @@ def conjugate_gradient(
         x += rho / curvature * direction
         r -= rho / curvature * image
         last, iteration = rho, iteration + 1
-    return x, iteration, float(np.sqrt(max(square, 0) / first)) if first else 0.0
+    return x, iteration, left

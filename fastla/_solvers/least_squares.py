@@ -12,16 +12,15 @@ needs no refinement, and otherwise QR.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from fastla._checks import FLOAT32, FLOAT64, require_memory
-from fastla._solvers.conjugate_gradient import conjugate_gradient
 from fastla._solvers.design import MANY_TARGETS
 from fastla._solvers.dual import Dual
+from fastla._solvers.iterative_ridge import ridge_by_iteration
 from fastla._solvers.lazy import lazy
 from fastla._solvers.moments import EPSILON, Factor, Moments, moments, underflows
 from fastla._solvers.regression import Regression
@@ -373,24 +372,5 @@ class LeastSquares:
         return Solution(coef, data.intercepts(coef, which), "qr", 2, small.freedom)
 
     def _iterate(self, alpha: float, which: Any, tol: float, max_iter: int, paced: bool) -> Solution:
-        data = self.data
-        design, zeros = data.design, np.zeros((1, len(data.y)))
-        squares = data.columns[1] * data.weight + alpha
-        metric = np.where(data.columns[1] > 0, 1 / squares, 0)
-        # Only columns of extreme norm are scaled: that keeps the cluster of eigenvalues at alpha, and the least norm.
-        typical, band = np.median(squares[metric > 0]) if metric.any() else 1, 1e2 if alpha else 1e6
-        precondition = partial(np.multiply, np.clip(squares, typical / band, typical * band) * metric)
-
-        # The gradient hides what a huge entry dwarfs, in its own column and in the others.
-        tol = max(tol * min(1, 1e6 * typical / (squares.max() or 1)), min(tol, 1e-13))
-
-        def apply(v: np.ndarray) -> np.ndarray:
-            return alpha * v - design.residual(v, zeros[0, :1], zeros, data.weights).slope
-
-        runs = []
-        for y in data.targets[which]:
-            b = design.backward((y if data.weights is None else y * data.weights)[None]).slope
-            runs.append(conjugate_gradient(apply, b, precondition, tol, max_iter, metric, paced))
-        coefs, counts, left = zip(*runs, strict=True)
-        coef, worst = np.vstack(coefs), float(np.max(left))
-        return Solution(coef, data.intercepts(coef, which), "cg", max(counts), shortfall=0.0 if worst <= tol else worst)
+        coef, passes, shortfall = ridge_by_iteration(self.data, alpha, which, tol, max_iter, paced)
+        return Solution(coef, self.data.intercepts(coef, which), "cg", passes, shortfall=shortfall)

@@ -52,6 +52,17 @@ def test_a_rounded_float32_dependence_still_counts(rng, offset):
 
 
 @pytest.mark.parametrize("columns", [1, 5])
+@pytest.mark.parametrize("size", [1e4, 1e9])
+def test_conjugate_gradient_alone_tells_apart_columns_that_share_a_huge_row(rng, monkeypatch, columns, size):
+    monkeypatch.setattr("fastla._solvers.least_squares._LARGEST_DIRECT", 0)
+    X = rng.normal(size=(1000, 300)) * (rng.random((1000, 300)) < 0.02)
+    X[0, :columns] = size
+    y = X.sum(axis=1) + rng.normal(size=1000)
+    assert_allclose(Ridge().fit(sparse.csr_array(X), y).coef_, ridge(X, y, 1), atol=2e-3)
+    assert_allclose(LinearRegression().fit(sparse.csr_array(X), y).coef_, ridge(X, y), atol=1e-5)
+
+
+@pytest.mark.parametrize("columns", [1, 5])
 def test_conjugate_gradient_sees_past_a_huge_entry(rng, columns):
     X = rng.normal(size=(1000, 300)) * (rng.random((1000, 300)) < 0.02)
     X[0, :columns] = 1e7
