@@ -25,7 +25,7 @@ class KDTree:
             self._tree = Tree(points, lows, highs, spans, levels)
             launch(split_level, threads_for(3 * points.size), self._tree, level, places, spare)
             points, spare = spare, points
-        self.p, self.size, self.extent = float(p), n, max(highs[:d, 1].max(), -lows[:d, 1].min())
+        self.p, self.size = float(p), n
         self._batch = min(max(_BATCH_PAIRS // n, _BATCH_SIZES[0]), _BATCH_SIZES[1])
 
     def _plan(self, queries: np.ndarray, k: int, visits: np.ndarray) -> Callable[[slice], Pass]:

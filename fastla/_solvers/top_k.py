@@ -90,11 +90,13 @@ def _plan(
     zeros = np.zeros(-(-d // PAD) * PAD)
     singly = m * n * (6 + d * corpus.itemsize / (12 if m == 1 else 24))
     few = m <= _FEW or singly < _SMALL * (1 + d / 200)
-    threads = threads_for((singly if few else n * (m + 64) * (d + 8) / 32) + m * k * 600)
-    # Each part fills lists of its own, so there are only as many as the threads need.
+    estimating = singly if few else n * (m + 64) * (d + 8) / 32
+    threads = threads_for(estimating + m * k * 600)
+    # Each part fills lists of its own, so there are only as many as the threads need and the estimates repay.
     group = PANEL if not few else m if corpus.nbytes > BLOCK_BYTES else -(-m // threads)
-    tasks = -(-m // group)
-    parts = 1 if tasks >= 8 * threads else max(1, min(threads // math.gcd(threads, tasks), n // (4 * max(k, 1))))
+    tasks, most = -(-m // group), min(n // (4 * max(k, 1)), threads_for(estimating if few else estimating / 2))
+    parts = 1 if tasks >= 8 * threads else max(1, min(threads // math.gcd(threads, tasks), most))
+    threads = min(threads, tasks) if most < 2 else threads
     if exclude is None:
         starts = stops = np.zeros(m, np.int64)
     else:

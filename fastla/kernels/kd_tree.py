@@ -108,22 +108,24 @@ def split_level(team: Ptr, t: Tree, level: int, places: Ptr, out: Mat) -> None:
 
 
 @njit(inline=True)
-def _reach(q: Ptr, lows: Mat, highs: Mat, at: int, p: float) -> Vec:
-    """Minus the distances to the boxes from `at` on; unless p is 1 or 2, the Chebyshev ones, which are no greater.
+def _reach(q: Ptr, lows: Mat, highs: Mat, at: int, squared: bool, share: float) -> Vec:
+    """For the boxes from `at` on, minus the greater of the Chebyshev distance and a share of that of power 1 or 2.
 
     A point is a box too, so rounding cannot put it nearer than a box that holds it.
     """
-    total = splat(q, 0, _WIDTH)
+    total = peak = splat(q, 0, _WIDTH)
     for d in range(lows.rows - 1):
         gap = maximum(maximum(load(lows[d] + at, _WIDTH) - q[d], q[d] - load(highs[d] + at, _WIDTH)), 0)
-        total = fma(gap, gap, total) if p == 2 else total + gap if p == 1 else maximum(gap, total)
-    return -(sqrt(total) if p == 2 else total)
+        total, peak = fma(gap, gap, total) if squared else total + gap, maximum(gap, peak)
+    return -maximum((sqrt(total) if squared else total) * share, peak)
 
 
 @njit
-def _minkowski(q: Ptr, points: Mat, at: int, p: float, peak: float) -> float:
-    """A point's distance, whose powers stay in range as shares of its largest difference."""
-    total = 0.0
+def _minkowski(q: Ptr, points: Mat, at: int, p: float) -> float:
+    """The distance to a point other than `q`, whose powers stay in range as shares of the largest difference."""
+    total = peak = 0.0
+    for d in range(points.rows - 1):
+        peak = maximum(abs(points[d, at] - q[d]), peak)
     for d in range(points.rows - 1):
         total += (abs(points[d, at] - q[d]) / peak) ** p
     return peak * total ** (1 / p)
@@ -133,6 +135,10 @@ def _minkowski(q: Ptr, points: Mat, at: int, p: float, peak: float) -> float:
 def _search(task: int, worker: int, t: Tree, queries: Mat, p: float, lists: Shortlists, visits: Ptr) -> None:
     nodes, bounds, found = stack(np.int64, _STACK_BYTES), stack(queries, _STACK_BYTES), stack(queries, _LANE_BYTES)
     last, steps, other = t.points.rows - 1, 0, p != 1 and p != 2 and p < np.inf
+    # `_reach` is the distance for p of 1, 2 or infinity, and by Hoelder's inequality a bound on it for any other.
+    squared = p >= 2
+    share = minimum(1.0, np.float64(last) ** (1 / p - where(squared, 0.5, 1.0)))
+    share *= where(p == 1 or p == 2, 1.0, 1 - 1e-12)
     for query in range(task * QUERIES, minimum(task * QUERIES + QUERIES, queries.rows)):
         q, state = queries[query], lists.state[query]
         nodes[0], bounds[0], depth = 1, 0, 1
@@ -144,18 +150,18 @@ def _search(task: int, worker: int, t: Tree, queries: Mat, p: float, lists: Shor
             if node >> t.levels:
                 stop = t.spans[node, 1]
                 for i in range(t.spans[node, 0], stop, FAN):
-                    scores, steps = _reach(q, t.points, t.points, i, p), steps + 1
+                    scores, steps = _reach(q, t.points, t.points, i, squared, share), steps + 1
                     store(found, scores)
                     near = (scores >= state[BAR]) & (iota(scores) < stop - i)
                     while any_lane(near):
                         lane = first_lane(near)
                         near, score = near & (iota(scores) > lane), found[lane]
                         if other and score < 0:
-                            score = -_minkowski(q, t.points, i + lane, p, -score)
+                            score = -_minkowski(q, t.points, i + lane, p)
                         enter(lists, query, score, -t.points[last, i + lane], worker)
                 continue
             jump = where(node == 1, (t.levels - 1) % _JUMP + 1, _JUMP)
-            scores, steps = _reach(q, t.lows, t.highs, node << jump, p), steps + 2
+            scores, steps = _reach(q, t.lows, t.highs, node << jump, squared, share), steps + 2
             store(found, scores)
             near = (scores >= state[BAR]) & (iota(scores) < 1 << jump)
             while any_lane(near):

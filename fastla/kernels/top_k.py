@@ -13,7 +13,7 @@ import numpy as np
 from fastla._runtime.jit import njit
 from fastla._runtime.machine import VECTOR_BYTES
 from fastla._runtime.team import parallel
-from fastla._runtime.views import Mat, Ptr, block, stack
+from fastla._runtime.views import Mat, Ptr, aligned, block, stack
 from fastla.kernels.pack import ceil_div
 from fastla.kernels.shortlist import BAR, COUNT, Shortlists, enter
 from fastla.kernels.simd import (
@@ -248,18 +248,19 @@ def _scan_block(
 @parallel
 def _scan(task: int, worker: int, s: Search, corpus: Mat, parts: int, group: int, narrow: Mat, eps: float) -> None:
     part, first, count = task % parts, task // parts * group, s.queries.rows
-    height = minimum(_BLOCK, ceil_div(_SHARED, corpus.cols) * lanes(corpus)) if corpus.cs == 1 and group > 1 else _BLOCK
+    shared = corpus.cs == 1 and group > 1 and corpus.rows > 4 * _BLOCK
+    height = minimum(_BLOCK, ceil_div(_SHARED, corpus.cols) * lanes(corpus)) if shared else _BLOCK
     last = (part + 1) * corpus.rows // parts
     for top in range(part * corpus.rows // parts, last, height):
         rows = block(corpus, top, 0, minimum(height, last - top), corpus.cols)
         for query in range(first, minimum(first + group, count)):
-            _scan_block(s, query, part * count + query, corpus, top, rows, narrow[worker], eps, worker)
+            _scan_block(s, query, part * count + query, corpus, top, rows, aligned(narrow[worker]), eps, worker)
 
 
 @njit
 def scan(team: Ptr, s: Search, corpus: Mat, parts: int, group: int, narrow: Mat, eps: float) -> None:
     """Search for a few queries, a `group` of which take turns at each block of rows while it is in cache.
 
-    `narrow` has a padded row a worker, in a dtype of precision `eps`.
+    `narrow` has a padded row and a cache line for each worker, in a dtype of precision `eps`.
     """
     _scan(team, parts * ceil_div(s.queries.rows, group), s, corpus, parts, group, narrow, eps)

@@ -1,12 +1,16 @@
 """The metrics of `NearestNeighbors`, as blocks of distances."""
 
 import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
 from fastla._checks import as_number, is_sparse
+from fastla._runtime.team import threads_for
 from fastla.kernels.panel.formula import ABSOLUTE, PLAIN, Formula
 from fastla.pairwise import cosine_similarity, euclidean_distances
 from fastla.pairwise._evaluate import check_pair, evaluate
@@ -48,24 +52,42 @@ def resolve(metric: Any, p: float | None, given: dict[str, Any] | None, x: Any) 
     return metric, params
 
 
+def minkowski_lengths(rows: np.ndarray, p: float) -> np.ndarray:
+    """As m |row / m|_p, with m the row's largest element, so that no power leaves float64."""
+    gaps = np.abs(rows)
+    peak = gaps.max(axis=1, keepdims=True, initial=np.finfo(float).tiny)
+    return peak[:, 0] * np.linalg.norm(gaps / peak, p, axis=1)
+
+
 def _mend_powers(out: np.ndarray, a: np.ndarray, b: np.ndarray, p: float, w: Any = 1) -> None:
-    """Redo the Minkowski distances whose powers left float64, as m |d / m|_p, with m the largest difference."""
+    """Redo the Minkowski distances whose powers left float64."""
     lost = ~((out > 1e-290 ** (1 / p)) & (out < math.inf))
     with np.errstate(all="ignore"):
         for i in np.flatnonzero(lost.any(axis=1)):
-            gaps = np.abs(np.subtract(b[lost[i]], a[i], dtype=float)) * np.power(w, 1 / p)
-            peak = gaps.max(axis=1, keepdims=True, initial=np.finfo(float).tiny)
-            out[i, lost[i]] = peak[:, 0] * np.linalg.norm(gaps / peak, p, axis=1)
+            out[i, lost[i]] = minkowski_lengths(np.subtract(b[lost[i]], a[i], dtype=float) * np.power(w, 1 / p), p)
 
 
-def _with_gaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _with_gaps(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     """Euclidean distances over the columns that two rows share, scaled up to all; infinite if they share none."""
-    out = np.empty((len(a), len(b)))
+    columns, present = np.ascontiguousarray(b.T, float), np.ascontiguousarray(~np.isnan(b.T))
+    squares, counts = np.empty_like(columns), present.sum(axis=0)
     with np.errstate(all="ignore"):
         for row, line in zip(a, out, strict=True):
-            squares = np.square(np.subtract(b, row, dtype=float))
-            line[:] = np.sqrt(np.nansum(squares, axis=1) * len(row) / (squares >= 0).sum(axis=1))
-    return np.where(np.isnan(out), math.inf, out)
+            np.square(np.subtract(columns, row[:, None], out=squares), out=squares)
+            shared = counts - present[np.isnan(row)].sum(axis=0)
+            np.sqrt(np.fmax(squares, 0, out=squares).sum(axis=0) * len(row) / shared, out=line)
+            line[shared == 0] = math.inf
+
+
+def _in_threads(fill: Callable[..., Any], a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The result of ``fill(a, b, out=out)``, which releases the GIL, with the rows of `a` shared out."""
+    out, threads = np.empty((len(a), len(b))), min(len(a), threads_for(a.size * len(b) / 16))
+    if threads == 1:
+        fill(a, b, out=out)
+        return out
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(lambda rows, part: fill(rows, b, out=part), *(np.array_split(z, threads) for z in (a, out))))
+    return out
 
 
 def arcs(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -73,13 +95,6 @@ def arcs(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     north, east = (np.sin(np.subtract(a[..., j], b[..., j], dtype=float) / 2) ** 2 for j in range(2))
     across = np.cos(a[..., 0], dtype=float) * np.cos(b[..., 0], dtype=float)
     return 2 * np.arcsin(np.sqrt(np.clip(north + across * east, 0, 1)))
-
-
-def on_sphere(x: np.ndarray) -> np.ndarray:
-    """Latitudes and longitudes as points in space, whose distances are in the order of the `arcs`."""
-    north, east = x.astype(float, copy=False).T
-    ring = np.cos(north)
-    return np.stack([ring * np.cos(east), ring * np.sin(east), np.sin(north)]).T
 
 
 def stored_entries(graph: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -104,7 +119,7 @@ def distances(metric: Any, params: dict[str, Any], a: Any, b: Any) -> np.ndarray
         return np.array([[metric(u, v, **params) for v in right] for u in left], float)
     if metric in _SPARSE and not params:
         if metric == "cosine":
-            return 1 - cosine_similarity(a, b)
+            return np.subtract(1, out := cosine_similarity(a, b), out=out)
         if metric == "manhattan":
             return evaluate(Formula(ABSOLUTE, PLAIN), *check_pair(a, b))
         return euclidean_distances(a, b, squared=metric == "sqeuclidean")
@@ -112,13 +127,14 @@ def distances(metric: Any, params: dict[str, Any], a: Any, b: Any) -> np.ndarray
     if metric == "precomputed":
         return a.copy()
     if metric == "nan_euclidean":
-        return _with_gaps(a, b)
+        return _in_threads(_with_gaps, a, b)
     if metric == "haversine":
         return arcs(a[:, None], b)
     if metric in _BOOLEAN:
         a, b = a != 0, b != 0
     try:
-        out = cdist(a, b, "cityblock" if metric == "manhattan" else metric, **params)
+        fill = partial(cdist, metric="cityblock" if metric == "manhattan" else metric, **params)
+        out = fill(a, b) if callable(metric) else _in_threads(fill, a, b)
     except TypeError as error:
         raise ValueError(f"metric={metric!r} does not take the metric_params {sorted(params)}.") from error
     if metric == "minkowski" and 1 < params["p"] < math.inf:

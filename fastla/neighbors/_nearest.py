@@ -1,8 +1,5 @@
 """The `NearestNeighbors` estimator."""
 
-import contextlib
-import math
-from collections.abc import Iterator
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -13,37 +10,14 @@ from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
-from fastla._checks import as_count, as_floats, is_sparse, require_finite, require_memory
+from fastla._checks import as_count, as_floats, require_finite, require_memory
 from fastla._estimator import check_features, fit_method
 from fastla._runtime.threads import num_threads, threads_for_jobs
 from fastla._solvers.entries import row_numbers
-from fastla._solvers.kd_tree import KDTree
-from fastla._solvers.shortlist import Pairs, require_pairs, smallest
-from fastla._solvers.top_k import NotFiniteError, search_within, share_within
-from fastla.neighbors._metrics import NAMES, POWERS, arcs, distances, nearest_stored, on_sphere, resolve, stored_entries
+from fastla._solvers.shortlist import Pairs
+from fastla.neighbors._index import Index, kept
+from fastla.neighbors._metrics import NAMES, resolve
 from fastla.pairwise._evaluate import values_of
-from fastla.pairwise._top_k import top_k
-
-_BLOCK_CELLS = 1 << 23  # distances held at once
-_TREE_FEATURES, _SLOW_TREE_FEATURES = 16, 64  # the most, and the most where the other way is SciPy's `cdist`
-_TREE_RANGE = 1e-100, 1e100  # of the largest coordinate, so that a tree's squares of differences stay in range
-_TREE_SHARE = 1 / 16  # of the rows: a tree that looks at more for each query loses to the fused Euclidean search
-_DENSE_SHARE = 1 / 50  # of the pairs: if more lie within a radius, blocks of distances are quicker than that search
-_PROBES = 16  # queries that choose the method
-_CHORD_ERROR = 1e-12  # far above what rounding puts between a chord and its arc
-
-
-def _probes(queries: np.ndarray) -> slice:
-    return slice(None, None, -(-len(queries) // _PROBES))
-
-
-def _kept(pairs: Pairs, keep: np.ndarray) -> Pairs:
-    return Pairs(pairs.distances[keep], pairs.indices[keep], np.append(0, keep.cumsum())[pairs.indptr])
-
-
-def _by_distance(pairs: Pairs) -> Pairs:
-    order = np.lexsort((pairs.distances, row_numbers(pairs.indptr)))
-    return Pairs(pairs.distances[order], pairs.indices[order], pairs.indptr)
 
 
 class NearestNeighbors(BaseEstimator):
@@ -111,7 +85,7 @@ class NearestNeighbors(BaseEstimator):
         x = check_features(self, X, reset=True, sparse="csr")
         self.effective_metric_, self.effective_metric_params_ = resolve(self.metric, self.p, self.metric_params, x)
         self._fit_X, self.n_samples_fit_ = self._valid(x), x.shape[0]
-        self._trees: list[KDTree] = []  # built by the first query that wants one
+        self._trees: list[Index] = []  # made by the first query
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -132,62 +106,11 @@ class NearestNeighbors(BaseEstimator):
         x = check_features(self, X, reset=False, sparse="csr")
         return self._valid(x)
 
-    def _power(self) -> float:
-        """The p of an unweighted Minkowski metric, and otherwise 0."""
-        params = self.effective_metric_params_
-        if self.effective_metric_ == "minkowski" and list(params) == ["p"]:
-            return params["p"]
-        return 0 if params else POWERS.get(self.effective_metric_, 0)
-
-    def _tree(self, queries: Any, wanted: int | np.ndarray) -> KDTree | None:
-        """The tree, if the metric has one and it is likely to be quicker for this many neighbours or these radii."""
-        x, power = self._fit_X, self._power()
-        if self.algorithm == "brute" or is_sparse(x) or is_sparse(queries):
-            return None
-        if spherical := self.effective_metric_ == "haversine":
-            power = 2
-        elif not power or x.shape[1] > (_TREE_FEATURES if power in (1, 2) else _SLOW_TREE_FEATURES):
-            return None
+    def _index(self) -> Index:
         if not self._trees:
-            self._trees.append(KDTree(on_sphere(x) if spherical else x, power, self.leaf_size))
-        tree = self._trees[0]
-        if spherical:
-            return tree
-        if not _TREE_RANGE[0] < tree.extent < _TREE_RANGE[1] or float(abs(queries).max()) > _TREE_RANGE[1]:
-            return None
-        if power != 2 or len(queries) <= 8 * _PROBES:
-            return tree
-        some = _probes(queries)
-        seen = tree.points_seen(queries[some], wanted[some] if isinstance(wanted, np.ndarray) else wanted)
-        return tree if seen < 500 + _TREE_SHARE * len(x) else None
-
-    def _blocks(self, queries: Any) -> Iterator[np.ndarray]:
-        # A block stays in cache if it can, but each reads the whole of the fitted data, so it should not be thin.
-        most = max(1, _BLOCK_CELLS // self.n_samples_fit_)
-        height = min(most, max(most // 8, 4 * self.n_features_in_))
-        metric, x = self.effective_metric_, self._fit_X
-        if metric in ("cosine", "sqeuclidean"):  # in float32, 1 - cosine cancels and squares leave the range
-            x = x.astype(float, copy=False)
-        for at in range(0, queries.shape[0], height):
-            yield distances(metric, self.effective_metric_params_, queries[at : at + height], x)
-
-    def _nearest(self, queries: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
-        metric, x = self.effective_metric_, self._fit_X
-        if metric == "precomputed" and is_sparse(queries):
-            return nearest_stored(queries, k)
-        fused = metric in ("euclidean", "sqeuclidean", "cosine") and not (is_sparse(x) or self.effective_metric_params_)
-        if (tree := self._tree(queries, k)) is not None:
-            if metric != "haversine":
-                return tree.nearest(queries, k)
-            indices = tree.nearest(on_sphere(queries), k)[1]
-            order = (found := arcs(queries[:, None], x[indices])).argsort(kind="stable")
-            return np.take_along_axis(found, order, 1), np.take_along_axis(indices, order, 1)
-        if fused and not is_sparse(queries):
-            # Queries in float64 get their scores in float64.
-            found, indices = top_k(queries.astype(float, copy=False), x, k, metric=metric.removeprefix("sq"))
-            return 1 - found if metric == "cosine" else found**2 if metric == "sqeuclidean" else found, indices
-        found, indices = zip(*(smallest(block, k) for block in self._blocks(queries)), strict=True)
-        return np.concatenate(found), np.concatenate(indices)
+            leaf_size = 0 if self.algorithm == "brute" else self.leaf_size
+            self._trees.append(Index(self._fit_X, self.effective_metric_, self.effective_metric_params_, leaf_size))
+        return self._trees[0]
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """Find each query's nearest rows.
@@ -212,7 +135,7 @@ class NearestNeighbors(BaseEstimator):
             raise ValueError(f"Expected n_neighbors {'<' if own else '<='} n_samples_fit, but {sizes}.")
         require_memory((4 + own) * queries.shape[0] * k, f"The result for {queries.shape[0]} rows and n_neighbors={k}")
         with num_threads(threads_for_jobs(self.n_jobs)):
-            found, indices = self._nearest(queries, k + own)
+            found, indices = self._index().nearest(queries, k + own)
         if not np.isfinite(found).all():
             raise ValueError("Some distances between the rows of X are not defined, or overflow; scale X down.")
         if own:
@@ -227,41 +150,8 @@ class NearestNeighbors(BaseEstimator):
         if radii.shape not in ((), queries.shape[:1]) or not (radii >= 0).all():
             raise ValueError(f"radius must be a number of at least 0, or one for each query; got {radii}.")
         with num_threads(threads_for_jobs(self.n_jobs)):
-            pairs = self._pairs(queries, np.full(queries.shape[0], radii, float), ordered)
-        return pairs if X is not None else _kept(pairs, row_numbers(pairs.indptr) != pairs.indices)
-
-    def _pairs(self, queries: Any, radii: np.ndarray, ordered: bool) -> Pairs:
-        metric, x = self.effective_metric_, self._fit_X
-        if metric == "precomputed" and is_sparse(queries):
-            rows, indices, found = stored_entries(queries)
-            pairs = _kept(Pairs(found, indices, queries.indptr), found <= radii[rows])
-        elif (tree := self._tree(queries, radii)) is None:
-            if self._power() == 2 and not (is_sparse(x) or is_sparse(queries)):
-                some = _probes(queries)
-                with contextlib.suppress(NotFiniteError):  # in blocks, a distance that overflows is infinite
-                    if len(queries) > _PROBES and share_within(queries[some], x, radii[some]) < _DENSE_SHARE:
-                        return search_within(queries, x, radii, ordered)
-            pairs = self._pairs_in_blocks(queries, radii)
-        elif metric == "haversine":
-            chords = 2 * np.sin(np.minimum(radii, math.pi) / 2) + _CHORD_ERROR
-            _, indices, indptr = tree.within(on_sphere(queries), chords, False)
-            found = arcs(queries[rows := row_numbers(indptr)], x[indices])
-            pairs = _kept(Pairs(found, indices, indptr), found <= radii[rows])
-        else:
-            return tree.within(queries, radii, ordered)
-        return _by_distance(pairs) if ordered else pairs
-
-    def _pairs_in_blocks(self, queries: Any, radii: np.ndarray) -> Pairs:
-        parts, done, count = [], 0, 0
-        for block in self._blocks(queries):
-            near = np.flatnonzero(block <= radii[done : done + len(block), None])
-            require_pairs(count := count + len(near))
-            starts = np.arange(len(block) + 1) * block.shape[1]
-            sizes = np.diff(near.searchsorted(starts))
-            parts.append((block.ravel()[near].astype(float, copy=False), near - starts[:-1].repeat(sizes), sizes))
-            done += len(block)
-        found, indices, sizes = map(np.concatenate, zip(*parts, strict=True))
-        return Pairs(found, indices, np.append(0, sizes.cumsum()))
+            pairs = self._index().within(queries, np.full(queries.shape[0], radii, float), ordered)
+        return pairs if X is not None else kept(pairs, row_numbers(pairs.indptr) != pairs.indices)
 
     def radius_neighbors(
         self, X: Any = None, radius: float | None = None, return_distance: bool = True, sort_results: bool = False

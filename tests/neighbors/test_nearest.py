@@ -9,7 +9,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastla._solvers import kd_tree
 from fastla._solvers.kd_tree import KDTree
-from fastla.neighbors import NearestNeighbors, _nearest
+from fastla.neighbors import NearestNeighbors, _index
+from fastla.neighbors._metrics import arcs
 
 SETTINGS = [
     {},
@@ -23,6 +24,8 @@ SETTINGS = [
     {"metric": "sqeuclidean"},
     {"metric": "canberra"},
     {"metric": "mahalanobis", "metric_params": {"VI": np.diag([1.0, 2, 3])}},
+    {"metric": "seuclidean", "metric_params": {"V": np.array([1.0, 2, 3])}},
+    {"metric": "mahalanobis", "metric_params": {"VI": np.eye(3) + 0.4}, "algorithm": "brute"},
     {"metric": lambda a, b: abs(a - b).sum()},
 ]
 
@@ -43,7 +46,7 @@ def assert_same(ours, theirs, queries):
 
 @pytest.mark.parametrize("settings", SETTINGS)
 def test_like_scikit_learn(rng, settings, monkeypatch):
-    monkeypatch.setattr(_nearest, "_BLOCK_CELLS", 5000)
+    monkeypatch.setattr(_index, "_BLOCK_CELLS", 5000)
     X = rng.normal(size=(30 if callable(settings.get("metric")) else 200, 3))
     ours, theirs = NearestNeighbors(**settings).fit(X), neighbors.NearestNeighbors(**settings).fit(X)
     assert_same(ours, theirs, None)
@@ -80,7 +83,7 @@ def test_a_row_among_its_copies_is_not_its_own_neighbour():
 def test_the_tree_is_not_pickled(rng):
     model = NearestNeighbors(p=1).fit(rng.normal(size=(200, 2)))
     expected = model.kneighbors()
-    assert model._trees
+    assert model._index().tree
     assert b"KDTree" not in pickle.dumps(model)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).kneighbors(), expected)
 
@@ -186,7 +189,7 @@ def test_the_tree_against_all_distances(rng, kind, p, rows, columns, leaf_size):
         np.testing.assert_allclose(found, np.take_along_axis(exact, indices, 1), rtol=1e-12)
         if kind in ("grid", "constant") and p in (1, 2, np.inf):
             np.testing.assert_array_equal(indices, np.argsort(exact, kind="stable")[:, :k])
-    assert model._trees
+    assert model._index().tree
     assert_pairs(model, queries, exact, np.quantile(exact, 0.2, axis=1) * (1 + 1e-9))
 
 
@@ -206,10 +209,28 @@ def test_few_pairs_within_a_radius_include_its_boundary(rng, dtype, monkeypatch,
 
 
 @pytest.mark.parametrize("spread", [1e-7, 3])
-def test_the_tree_on_a_sphere(rng, spread):
+def test_haversine_against_all_arcs(rng, spread):
     X = [0.7, np.pi] + spread * rng.normal(size=(600, 2))
-    tree, brute = (NearestNeighbors(metric="haversine", algorithm=name).fit(X) for name in ("auto", "brute"))
-    np.testing.assert_allclose(tree.kneighbors(), brute.kneighbors(), rtol=1e-14)
-    for radius in 0, brute.kneighbors()[0][:, -1], 4:
-        found, expected = (model.radius_neighbors_graph(X, radius) for model in (tree, brute))
-        assert (found != expected).nnz == 0
+    model, exact = NearestNeighbors(metric="haversine").fit(X), arcs(X[:, None], X)
+    np.testing.assert_allclose(model.kneighbors()[0], np.sort(exact)[:, 1:6], rtol=1e-14)
+    for radii in np.zeros(600), np.sort(exact)[:, 5], np.full(600, 4):
+        np.testing.assert_array_equal(model.radius_neighbors_graph(X, radii).toarray(), exact <= radii[:, None])
+
+
+@pytest.mark.parametrize("columns", [3, 70])
+@pytest.mark.parametrize("kind", ["V", "w", "zero w", "VI", "uneven VI", "singular VI", "squares", "canberra"])
+def test_scaled_metrics_far_from_the_origin(rng, kind, columns):
+    X, w = rng.normal(size=(900, columns)) + 1e6 * rng.integers(1, 3, (900, 1)), rng.random(columns) + 0.1
+    metric, params = {
+        "V": ("seuclidean", {"V": w}),
+        "w": ("minkowski", {"w": w, "p": 1.5}),
+        "zero w": ("minkowski", {"w": w * (w > w.min()), "p": 1}),
+        "VI": ("mahalanobis", {"VI": np.diag(w) + 0.3}),
+        "uneven VI": ("mahalanobis", {"VI": (np.eye(columns) + 0.3) * np.outer(w**9, w**9)}),
+        "singular VI": ("mahalanobis", {"VI": np.diag(w * (w > w.min()))}),
+        "squares": ("sqeuclidean", {}),
+        "canberra": ("canberra", {}),
+    }[kind]
+    model, exact = NearestNeighbors(metric=metric, metric_params=params).fit(X), cdist(X[:40], X, metric, **params)
+    np.testing.assert_allclose(model.kneighbors(X[:40])[0], np.sort(exact)[:, :5], rtol=1e-12)
+    assert_pairs(model, X[:40], exact, np.sort(exact)[:, 6] * (1 + 1e-11))

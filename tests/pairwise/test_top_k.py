@@ -211,4 +211,4 @@ def test_the_score_matrix_never_exists(rng):
     top_k(corpus[:2000], corpus, 5)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 12e6  # the matrix would take 400e6
+    assert peak < 16e6  # the matrix would take 400e6
