@@ -113,8 +113,8 @@ _CORRELATED = "500 x 5,000, neighbours correlated 0.6, 100 alphas, eps 0.01"
 
 def _squares(name: str, model: str) -> Case:
     peers = {"scikit-learn": _fit(SKLEARN, model), "intelex": _fit(INTELEX, model)}
-    # The Gram matrix only steers the refinement, so its products are in float32.
-    return Case(name, _PIXELS, _pixels, _fit(OURS, model), peers, _R2, 2, lambda p: p.X.size * p.X.shape[1])
+    ours = _fit(OURS, model)
+    return Case(name, _PIXELS, _pixels, ours, peers, _R2, 2, lambda p: p.X.size * p.X.shape[1], "float64")
 
 
 def _single(name: str, data: str) -> Case:
