@@ -115,8 +115,10 @@ class Trainer:
         self._stride = batch * math.ceil(self._threads * _LAUNCH_CYCLES / cycles)
         scratch = np.empty((self._threads, workspace_size(max(units), max(*units, batch), size)), dtype)
         outputs, deltas = aligned_zeros((2, *shape), dtype)
+        # The update gives each worker a run of rows of the first weights, so it pays to read them by rows as well.
+        halved = shards == 1 and units[0] >= max(2 * batch, 2 * line, units[1] // 2)
         sums = np.empty(batch // ROWS + total // SPAN + 2)
-        self._net = Network._make((layers, *kinds, *flat[:3], flat[3:], height, outputs, deltas, sums, scratch))
+        self._net = Network._make((layers, *kinds, *flat[:3], flat[3:], height, halved, outputs, deltas, sums, scratch))
 
     def split(self, flat: np.ndarray) -> list[np.ndarray]:
         """Views of each layer's weights, and then of each layer's biases."""

@@ -35,8 +35,6 @@ _TASK_CYCLES = 40_000  # the least work that repays a chunk of its own
 _MANY, _TALL = 16, 2048  # items of a batch, or rows of A, that repay compiling the routine for a small B
 _EAGER = 1.5  # a second core also brings a second cache, so it pays sooner than the cycles say
 _FEW = 256  # the most rows of A that meet an unpacked B
-
-
 _LARGE, _MOST_KEPT = 1 << 13, 4 << 20  # elements from which scratch is kept between calls, and its most bytes
 _kept = threading.local()
 
@@ -133,8 +131,7 @@ def _costs(m: int, n: int, a: Shape, b: Shape, c: Shape, k: int, size: int, item
     sums = k * strips * (MR * vectors / 2 + vectors % 2)  # a tile that is one vector wide waits for its own sums
     edge = 0 if n % step == 0 else 1 if MACHINE.masked_store else 3 + n % step
     if c[1]:
-        single = k % step if b[0] else k  # of a column of B that is packed, the elements that move one by one
-        packing = 3 * k * vectors if b[1] else n * (2.5 * single + 6 * (k - single) / step)
+        packing = 3 * k * vectors if b[1] else 5 * n * -(-k // step) if b[0] else 2.5 * n * k
         packing += 0 if a[1] or m * min(k, KC) * size < FAR_BYTES else 0.75 * m * k
         yield TILES, 100 + moving + packing + sums + -(-k // KC) * (32 * strips + m * (vectors + edge))
     if b[1] and m <= _FEW:

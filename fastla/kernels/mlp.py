@@ -11,7 +11,7 @@ from fastla._runtime.jit import njit
 from fastla._runtime.team import parallel, solo, team_size
 from fastla._runtime.views import Mat, Ptr, block, mat, stack
 from fastla.kernels.activation import ACTIVATE, DIFFERENTIATE, IDENTITY, NOTHING, Epilogue
-from fastla.kernels.linear import layer_product
+from fastla.kernels.linear import half_depth, halved_product, layer_product
 from fastla.kernels.optimizer import SPAN, Rule, update_span
 from fastla.kernels.pack import ceil_div, fetch
 from fastla.kernels.simd import (
@@ -34,7 +34,8 @@ from fastla.kernels.tile import product_tile, store_tile
 SQUARED, POISSON, BINARY, SOFTMAX = range(4)
 EVALUATE, ACCUMULATE, TRAIN = range(3)
 UNITS, COLUMN, WEIGHTS, BIASES = range(4)
-ROWS = 12  # rows in a task of copying or of the loss
+ROWS = 12  # rows in a task of the loss
+_AHEAD = 4  # rows of X between the fetch of one and its copying
 
 
 class Network(NamedTuple):
@@ -51,6 +52,7 @@ class Network(NamedTuple):
     v: Ptr
     g: Mat  # the gradient, a row a shard
     height: int  # rows in a shard of the batch: all of them, or a multiple of ROWS
+    halved: bool  # whether the first layer is a `halved_product`
     outputs: Mat  # of every unit, a row a sample of the batch
     deltas: Mat  # the gradient with respect to every unit's input
     sums: Ptr  # one float64 for each task of the loss or of the update
@@ -76,10 +78,13 @@ def _weights(net: Network, flat: Ptr, layer: int) -> Mat:
 
 
 @parallel
-def _copy_batch(task: int, worker: int, x: Mat, index: Ptr, out: Mat) -> None:
-    for i in range(task * ROWS, minimum((task + 1) * ROWS, out.rows)):
-        fetch(block(x, index[minimum(i + 2, out.rows - 1)], 0, 1, x.cols))
-        copy_row(x[index[i]], x.cs, x.cols, 1.0, out[i])
+def _copy_batch(task: int, worker: int, x: Mat, index: Ptr, cut: tuple[int, int], out: Mat) -> None:
+    height, width = cut
+    top, left = task % ceil_div(out.rows, height) * height, task // ceil_div(out.rows, height) * width
+    x = block(x, 0, left, x.rows, width)
+    for i in range(top, minimum(top + height, out.rows)):
+        fetch(block(x, index[minimum(i + _AHEAD, out.rows - 1)], 0, 1, x.cols))
+        copy_row(x[index[i]], x.cs, x.cols, 1.0, out[i] + left)
 
 
 @njit
@@ -162,12 +167,16 @@ def _propagate(
     )
     scratch = block(net.scratch, worker, 0, net.scratch.rows, net.scratch.cols)
     if dense is not None:
-        _copy_batch(team, ceil_div(count, ROWS), dense, index, _units(net, outputs, 0))
+        parts = 2 if net.halved else 1
+        cut = ceil_div(count, ceil_div(team_size(team), parts)), half_depth(dense) if net.halved else dense.cols
+        _copy_batch(team, parts * ceil_div(count, cut[0]), dense, index, cut, _units(net, outputs, 0))
     for layer in range(1, last + 1):  # A[l] = f(A[l - 1] W[l] + b[l])
         out, w = _units(net, outputs, layer), _weights(net, net.w, layer)
         e = Epilogue(ACTIVATE, net.activation if layer < last else IDENTITY, net.w + net.layers[layer, BIASES], out)
         if sparse is not None and layer == 1:
             batch_product(team, sparse[0], index, w, out, e)
+        elif dense is not None and net.halved and layer == 1:
+            halved_product(team, _units(net, outputs, 0), w, out, _units(net, deltas, 1), e, scratch)
         else:
             layer_product(team, _units(net, outputs, layer - 1), w, False, out, False, e, scratch)
     z, sums = _units(net, outputs, last), net.sums + top // ROWS

@@ -3,7 +3,7 @@
 from fastla._runtime.jit import njit
 from fastla._runtime.machine import LINE_BYTES, VECTOR_BYTES
 from fastla._runtime.views import Mat, Ptr, mat
-from fastla.kernels.simd import lanes, load, load_first, minimum, prefetch, row_pointers, store, transpose
+from fastla.kernels.simd import lanes, load, load_first, maximum, minimum, prefetch, row_pointers, store, transpose
 
 
 @njit(inline=True)
@@ -56,19 +56,23 @@ def pack(source: Mat, index: Ptr | None, width: int, target: Ptr) -> None:
                     j -= step
                 first, panel = first + width, panel + size
         return
-    turned = depth - depth % step if source.cs == 1 and width % step == 0 else 0
+    square = source.cs == 1 and width % step == 0
     for first in range(0, source.rows, width):
         for j in range(0, minimum(width, source.rows - first), step):
             count = minimum(minimum(step, width - j), source.rows - first - j)
             if index is None:
                 rows = row_pointers(source[first + j], source.rs, None, count, target)
+                room = depth + maximum((source.rows - first - j - count) * source.rs, 0)  # a short row reads on
             else:
-                rows = row_pointers(source.ptr, source.rs, index + (first + j), count, target)
-            for k in range(0, turned, step):
-                transpose(rows, k, row_pointers(target + k * width, width, None, step, target), j)
+                rows, room = row_pointers(source.ptr, source.rs, index + (first + j), count, target), depth
+            if square and room >= step:
+                for start in range(0, depth, step):
+                    k = maximum(minimum(start, depth - step), 0)  # the last square overlaps the one before
+                    transpose(rows, k, row_pointers(target + k * width, width, None, depth, target), j)
+                continue
             for lane in range(count):
                 row = rows[lane]
-                for k in range(turned, depth):
+                for k in range(depth):
                     target[k * width + j + lane] = row[k * source.cs]
         target += size
 

@@ -1,7 +1,7 @@
 """Matrix products on one thread: a routine for each kind of shape.
 
 In each, the order of a sum depends on its length alone, so C may be cut into tasks anywhere. The length is at least 1.
-A tile prefetches only inside the operands, since a prefetch of a page that is not mapped walks the page tables.
+Prefetching stops short of the end of an operand, since each prefetch of an unmapped page walks the page tables.
 """
 
 from fastla._runtime.jit import njit
@@ -13,11 +13,11 @@ from fastla.kernels.simd import convert, fma, lanes, maximum, minimum, prefetch,
 from fastla.kernels.tile import dot_tile, fetching_tile, product_tile, store_tile
 
 BLOCK_VECTORS = BLOCK_BYTES // (KC * VECTOR_BYTES)  # width of a packed block of B at the full depth
-PANEL_DEPTH = 64  # rows of an unpacked B that are read side by side,
-STREAMS = 16  # or if the processor is left to fetch them
+PANEL_DEPTH = 64  # rows of an unpacked B that are read side by side
+STREAMS = 16  # the rows that the processor's own prefetcher follows at once
+NEAR_BYTES = 24 << 10  # a B this small stays in L1 as it is
 FAR_BYTES = 2 * BLOCK_BYTES  # an A whose columns spread further is packed
 SHORT = 8  # a dot product shorter than this is quicker without vectors
-NEAR_BYTES = 24 << 10  # a B this small stays in L1 as it is
 
 
 def workspace_size(columns: int, depth: int, itemsize: int) -> int:
@@ -30,6 +30,28 @@ def workspace_size(columns: int, depth: int, itemsize: int) -> int:
 def block_width(depth: int, like: Ptr) -> int:
     """The columns in a packed block of B. A shallow one is wider, so that C is written in long runs."""
     return BLOCK_VECTORS * lanes(like) * (KC // minimum(depth, KC))
+
+
+@njit(inline=True)
+def _narrow_tiles(
+    a: Mat,
+    left: tuple[Ptr, ...],
+    b: Ptr,
+    ldb: int,
+    out: tuple[Ptr, ...],
+    span: tuple[int, int],
+    add: bool,
+    ahead: Ptr,
+    pace: int | None,
+) -> None:
+    """The columns in `span`, which are fewer than NR. `b` is the first; `ahead` and `pace` are `fetching_tile`'s."""
+    step, (j, end) = lanes(b), span
+    while NV > 2 and j + step < end:
+        store_tile(out, j, fetching_tile(a.cols, left, a.cs, b, ldb, end - j, 2, ahead, pace), end - j, add)
+        j, b, ahead = j + 2 * step, b + 2 * step, ahead + 2 * step
+    while j < end:
+        store_tile(out, j, fetching_tile(a.cols, left, a.cs, b, ldb, end - j, 1, ahead, pace), end - j, add)
+        j, b, ahead = j + step, b + step, ahead + step
 
 
 @njit
@@ -53,12 +75,7 @@ def multiply_strip(a: Mat, b: Ptr, ldb: int, panel: int, c: Mat, add: bool, more
         store_tile(out, j, fetching_tile(a.cols, left, a.cs, b, ldb, None, NV, ahead, pace), c.cols - j, add)
         j, b, tiles = j + NV * step, b + panel, tiles - 1
         ahead += hop if tiles > 0 else 0
-    while NV > 2 and j + step < c.cols:
-        store_tile(out, j, fetching_tile(a.cols, left, a.cs, b, ldb, c.cols - j, 2, ahead, pace), c.cols - j, add)
-        j, b = j + 2 * step, b + 2 * step
-    while j < c.cols:
-        store_tile(out, j, fetching_tile(a.cols, left, a.cs, b, ldb, c.cols - j, 1, ahead, pace), c.cols - j, add)
-        j, b = j + step, b + step
+    _narrow_tiles(a, left, b, ldb, out, (j, c.cols), add, ahead, pace)
 
 
 @njit
@@ -108,23 +125,14 @@ def _stream_panel(a: Mat, b: Ptr, ldb: int, c: Mat, add: bool, ahead: Ptr) -> No
         count = c.rows - i
         left, out = row_pointers(a[i], a.rs, None, count, MR), row_pointers(c[i], c.rs, None, count, MR)
         for j in range(0, c.cols, NV * step):
-            used = c.cols - j
-            if used >= NV * step and count > 4:
-                store_tile(out, j, fetching_tile(a.cols, left, a.cs, b + j, ldb, None, NV, ahead + j, None), None, add)
-            elif used >= NV * step:
-                store_tile(
-                    out[:4], j, fetching_tile(a.cols, left[:4], a.cs, b + j, ldb, None, NV, ahead + j, None), None, add
-                )
+            right, later = b + j, ahead + j
+            if j + NV * step > c.cols:
+                _narrow_tiles(a, left, right, ldb, out, (j, c.cols), add, later, None)
+            elif count > 4:
+                store_tile(out, j, fetching_tile(a.cols, left, a.cs, right, ldb, None, NV, later, None), None, add)
             else:
-                at = j
-                while NV > 2 and at + step < c.cols:
-                    pair = fetching_tile(a.cols, left, a.cs, b + at, ldb, c.cols - at, 2, ahead + at, None)
-                    store_tile(out, at, pair, c.cols - at, add)
-                    at += 2 * step
-                while at < c.cols:
-                    single = fetching_tile(a.cols, left, a.cs, b + at, ldb, c.cols - at, 1, ahead + at, None)
-                    store_tile(out, at, single, c.cols - at, add)
-                    at += step
+                lower = fetching_tile(a.cols, left[:4], a.cs, right, ldb, None, NV, later, None)
+                store_tile(out[:4], j, lower, None, add)
         i += MR
     if i < c.rows:
         few, low = row_pointers(a[i], a.rs, None, c.rows - i, 2), row_pointers(c[i], c.rs, None, c.rows - i, 2)
@@ -159,25 +167,25 @@ def multiply_rows(a: Mat, b: Mat, c: Mat, single: bool) -> None:
 
 @njit
 def _multiply_short(a: Mat, b: Mat, c: Mat) -> None:
-    for i in range(0, c.rows, 4):
-        r0, r1, r2, r3 = row_pointers(a[i], a.rs, None, c.rows - i, 4)
-        o0, o1, o2, o3 = row_pointers(c[i], c.rs, None, c.rows - i, 4)
-        for j in range(c.cols):
-            column, at = b.T[j], j * c.cs
+    for j in range(c.cols):
+        for top in range(0, c.rows, 4):
+            i, column = minimum(top, maximum(c.rows - 4, 0)), b.T[j]
+            r0, r1, r2, r3 = row_pointers(a[i], a.rs, None, c.rows, 4)
+            o0, o1, o2, o3 = row_pointers(c[i] + j * c.cs, c.rs, None, c.rows, 4)
             s0 = s1 = s2 = s3 = convert(0, c)
             for k in range(minimum(a.cols, SHORT - 1)):
                 y = column[k]
                 s0, s1, s2, s3 = fma(r0[k], y, s0), fma(r1[k], y, s1), fma(r2[k], y, s2), fma(r3[k], y, s3)
-            o0[at], o1[at], o2[at], o3[at] = s0, s1, s2, s3
+            o0[0], o1[0], o2[0], o3[0] = s0, s1, s2, s3
 
 
 @njit
 def multiply_dots(a: Mat, b: Mat, c: Mat) -> None:
     """C = A B for few columns of B, where the rows of A and the columns of B are contiguous."""
+    if a.cols < SHORT:
+        return _multiply_short(a, b, c)
     depth, reach = a.cols, 16 * LINE_BYTES * lanes(c) // VECTOR_BYTES
     later = round_up(ceil_div(8 * reach, depth), 4)  # rows
-    if depth < SHORT:
-        return _multiply_short(a, b, c)
     for i in range(0, c.rows, 4):
         rows, out = row_pointers(a[i], a.rs, None, c.rows - i, 4), row_pointers(c[i], c.rs, None, c.rows - i, 4)
         j, ahead = 0, reach if depth >= 2 * reach else later * a.rs if i + later < c.rows else 0

@@ -9,7 +9,7 @@ from fastla._checks import FLOAT32, FLOAT64, as_count, as_floats
 from fastla._solvers.layers import layer_forward, packed_weights
 from fastla.kernels.activation import GELU, IDENTITY
 from fastla.nn._attention import Window, attention, attention_backward
-from fastla.nn._linear import activation_code, check_layer, gradients
+from fastla.nn._linear import activation_code, fitting_bias, gradients
 
 Seed = int | np.random.Generator | np.random.RandomState | None
 _NO_FORWARD = "backward needs a forward pass first, on a layer that is not frozen."
@@ -80,11 +80,13 @@ class Linear:
 
     def forward(self, x: ArrayLike) -> np.ndarray:
         """Map `x` of shape (..., in_features). Until `backward`, the layer refers to `x` without copying it."""
-        x, weight, bias = check_layer(as_floats(x, "x").astype(self.weight.dtype, copy=False), self.weight, self.bias)
+        weight = self.weight
+        x = as_floats(x, "x").astype(weight.dtype, copy=False)
+        bias = fitting_bias(x, weight, self.bias)
         code, rows = activation_code(self.activation), x.reshape(-1, x.shape[-1])
-        saved = np.empty((len(rows), len(weight)), x.dtype) if code == GELU and not self.frozen else None
+        saved = np.empty((len(rows), len(weight)), x.dtype) if code == GELU and self._panels is None else None
         out = layer_forward(rows, weight.T, bias, code, self._panels, saved)
-        if not self.frozen:
+        if self._panels is None:
             # A copy, since callers add residuals to the output in place.
             self._saved = x, weight, code, saved if code in (IDENTITY, GELU) else out.copy()
         return out.reshape(*x.shape[:-1], len(weight))
@@ -96,7 +98,7 @@ class Linear:
         if self._saved is None:
             raise RuntimeError(_NO_FORWARD)
         grad_x, *own = gradients(grad_output, *self._saved)
-        self.gradients = own[: len(self.parameters)]
+        self.gradients = own[:1] if self.bias is None else own
         return grad_x
 
     def freeze(self) -> Self:

@@ -98,10 +98,11 @@ def check_layer(x: Any, weight: Any, bias: Any) -> tuple[np.ndarray, np.ndarray,
     x, weight = as_common_floats(x=x, weight=weight)
     if weight.ndim != 2 or not weight.size:
         raise ValueError(f"weight must have shape (out_features, in_features), neither 0; got {weight.shape}.")
+    return x, weight, fitting_bias(x, weight, bias)
+
+
+def fitting_bias(x: np.ndarray, weight: np.ndarray, bias: Any) -> np.ndarray:
+    """The bias, or zeros for a missing one, once both it and `x` are seen to fit the checked `weight`."""
     if x.shape[-1:] != weight.shape[1:]:
         raise ValueError(f"x must have {weight.shape[1]} features in its last axis; got shape {x.shape}.")
-    return (
-        x,
-        weight,
-        np.zeros(len(weight), x.dtype) if bias is None else as_shaped(bias, "bias", weight.shape[:1], x.dtype),
-    )
+    return np.zeros(len(weight), x.dtype) if bias is None else as_shaped(bias, "bias", weight.shape[:1], x.dtype)

@@ -36,6 +36,12 @@ def test_shapes_around_the_blocks(dtype, shape):
     check(*shape, "gelu", dtype)
 
 
+@pytest.mark.parametrize("shape", [(5000, 4, 5), (900, 90, 1), (900, 90, 21), (10, 90, 900), (12, 9000, 3)])
+@pytest.mark.parametrize("activation", ["relu", "gelu"])
+def test_narrow_layers_and_small_batches(dtype, shape, activation):
+    check(*shape, activation, dtype)
+
+
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_activations_keep_their_digits_over_the_whole_range(dtype, activation):
     x, one = (
