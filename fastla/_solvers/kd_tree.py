@@ -9,6 +9,7 @@ from fastla._solvers.shortlist import Pairs, Pass, best, count_within, within
 from fastla.kernels.kd_tree import FAN, QUERIES, Tree, search_tree, split_level
 
 _BATCH_PAIRS, _BATCH_SIZES = 1 << 29, (256, 8192)  # for a launch, were the tree to rule nothing out
+_SCATTERED, _ORDER_LEVELS = 30_000, 9  # queries and rows that repay grouping the queries, by a tree this deep
 
 
 class KDTree:
@@ -41,8 +42,14 @@ class KDTree:
 
     def nearest(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Each query's `k` least distances and their rows."""
-        plan = self._plan(queries, k, self._visits(queries))
-        scores, indices = best(plan, len(queries), self.size, k, self._batch)
+        order = None
+        if min(len(queries), self.size) > _SCATTERED:  # near queries in a row find their leaves in cache
+            order = KDTree(queries, self.p, len(queries) >> _ORDER_LEVELS)._tree.points[-1, :-FAN].astype(np.int64)
+            queries = queries.take(order, axis=0)
+        scores, indices = best(self._plan(queries, k, self._visits(queries)), len(queries), self.size, k, self._batch)
+        if order is not None:
+            order[order.copy()] = np.arange(len(order))
+            scores, indices = scores.take(order, axis=0), indices.take(order, axis=0)
         return np.negative(scores, out=scores), indices
 
     def within(self, queries: np.ndarray, radii: np.ndarray, ordered: bool) -> Pairs:

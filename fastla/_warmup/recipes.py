@@ -105,6 +105,7 @@ def _kernel_matrices(name: str, s: Sample) -> Results:
 @_recipe("top_k")
 def _top_k(name: str, s: Sample) -> Results:
     yield from (fastla.top_k(queries, s.X, 5, metric="cosine") for queries in (s.X[:300], s.X[:1]))
+    yield fastla.top_k(s.X[:300], np.asfortranarray(s.X), 5)
 
 
 @_recipe("WordVectors")

@@ -157,18 +157,18 @@ def offer(s: Search, query: int, own: int, corpus: Mat, index: int, worker: int)
 @njit
 def _estimate(rows: Mat, q: Ptr, shift: float, dots: Ptr, squares: Ptr) -> None:
     """For c = row - shift * q, write q.c and c.c in the rows' own precision. `q` is padded."""
-    step, zero = lanes(rows), splat(rows, 0, 1)
+    step = lanes(rows)
     if rows.cs != 1:
-        for i in range(0, rows.rows, step):
-            store(dots + i, zero)
-            store(squares + i, zero)
-        for d in range(rows.cols):
-            column, here = rows.T[d], q[d]
-            for i in range(0, rows.rows, step):
-                prefetch(column + (i * rows.rs + 2 * rows.cs))
-                c = gather(column + i * rows.rs, rows.rs, rows.rows - i, 1) - shift * here
-                store(dots + i, fma(c, here, load(dots + i, 1)))
-                store(squares + i, fma(c, c, load(squares + i, 1)))
+        for i in range(0, rows.rows, 2 * step):
+            products = lengths = splat(rows, 0, 2)
+            for d in range(rows.cols):
+                column = rows[i] + d * rows.cs
+                prefetch(column + 4 * step)
+                prefetch(column + 5 * step)
+                c = fma(-shift, splat(q, q[d], 2), gather(column, rows.rs, rows.rows - i, 2))
+                products, lengths = fma(c, q[d], products), fma(c, c, lengths)
+            store(dots + i, products)
+            store(squares + i, lengths)
         return
     first, second, whole = stack(rows, _SUMS_BYTES), stack(rows, _SUMS_BYTES), (rows.cols - 1) // step * step
     for i in range(0, rows.rows, step):

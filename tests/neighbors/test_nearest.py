@@ -193,6 +193,12 @@ def test_the_tree_against_all_distances(rng, kind, p, rows, columns, leaf_size):
     assert_pairs(model, queries, exact, np.quantile(exact, 0.2, axis=1) * (1 + 1e-9))
 
 
+def test_grouped_queries_get_their_own_neighbours(rng, monkeypatch):
+    monkeypatch.setattr(kd_tree, "_SCATTERED", 0)
+    X = rng.normal(size=(700, 3))
+    np.testing.assert_array_equal(KDTree(X, 2, 30).nearest(X[:300], 4)[1], np.argsort(cdist(X[:300], X))[:, :4])
+
+
 def test_copies_of_a_row_do_not_slow_the_tree():
     assert KDTree(np.ones((20_000, 2)), 2, 30).points_seen(np.ones((1, 2)), 3) < 500
 
