@@ -6,11 +6,17 @@ from collections.abc import Callable
 import numpy as np
 
 Operator = Callable[[np.ndarray], np.ndarray]
+UNTHREADED_SIZE = 9000  # BLAS uses one thread for a product with a vector up to this many terms
 
 
 def inner(a: np.ndarray, b: np.ndarray) -> float:
-    """The sum of ``a * b``, without BLAS and its threads."""
-    return float(np.einsum("i,i", a.ravel(), b.ravel()))
+    """The sum of ``a * b``, without the threads of BLAS."""
+    return float(np.vdot(a, b) if a.size <= UNTHREADED_SIZE else np.einsum("i,i", a.ravel(), b.ravel()))
+
+
+def combination(v: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """``v @ rows``, without the threads of BLAS."""
+    return v @ rows if rows.size <= UNTHREADED_SIZE else np.einsum("p,pk->k", v, rows)
 
 
 def conjugate_gradient(

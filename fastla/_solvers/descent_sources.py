@@ -139,6 +139,7 @@ class SparseColumns(Columns):
         values = x.data.astype(FLOAT64, copy=False) * (self.root[0] if data.weights is None else self.root[x.indices])
         self.rows = type(x)((values, x.indices, x.indptr), shape=x.shape).T
         self.sparse, self._transposed = to_csr(self.rows), Design(self.rows)
+        self._last = np.empty(0), self.y  # coefficients and their residual
 
     def slope(self, r: np.ndarray) -> np.ndarray:
         return self._transposed.forward(r[None])[0] - inner(r, self.root) * self.shift
@@ -148,13 +149,21 @@ class SparseColumns(Columns):
 
     def admit(self, features: np.ndarray, first: int) -> None:
         self._chosen = self.rows[features]
+        self._chosen_design = Design(self._chosen)
+        if first == 0:
+            self._last = np.empty(0), self.y
 
     def cross(self, features: np.ndarray, first: int) -> np.ndarray:
         shift, chosen = self.shift[features], self._chosen[: len(features)]
         return (chosen @ chosen[first:].T).toarray().T - np.outer(shift[first:], shift)
 
     def residual_of(self, coef: np.ndarray) -> np.ndarray:
-        return self.y - coef @ self._chosen if len(coef) else self.y
+        # A round of descent starts from the coefficients of the last scan, and zeros for the features admitted since.
+        known, residual = self._last
+        if coef[len(known) :].any() or not np.array_equal(coef[: len(known)], known):
+            residual = self.y - self._chosen_design.backward(coef[None]).slope[0]
+            self._last = coef.copy(), residual
+        return residual
 
     def scan(self, features: np.ndarray, coef: np.ndarray) -> tuple[np.ndarray, float]:
         r = self.residual_of(coef) + inner(coef, self.shift[features]) * self.root

@@ -8,10 +8,12 @@ import numpy as np
 from fastla._checks import FLOAT64, is_sparse, require_finite
 from fastla._runtime.machine import VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
+from fastla._solvers.conjugate_gradient import combination
 from fastla._solvers.lazy import lazy
 from fastla._solvers.moments import dense_blocks, sparse_gram
 from fastla._solvers.operators import Operator, shift_columns, sparse_as
 from fastla._solvers.products import column_moments, gram_matrix, multiply
+from fastla.kernels.columns import sparse_sums
 from fastla.kernels.compensated import compensated_gradient
 from fastla.kernels.design import BACKWARD, FORWARD, LOGISTIC, MAX_HEIGHT, RESIDUAL, Pass, dense_pass, sparse_pass
 from fastla.kernels.sparse import to_csr
@@ -22,6 +24,7 @@ _FAR = 30  # a mean of this many standard deviations costs too many digits if it
 _CHUNKS = 128  # the most into which the rows are cut
 _BLOCK_CELLS = 2048
 _FEW_CELLS = 1 << 16  # too few to share among threads
+_JOINED = 1024
 _NO_VECTOR, _NO_MATRIX = np.empty(0), np.empty((0, 0))
 
 
@@ -51,9 +54,10 @@ def column_statistics(x: Any, weights: np.ndarray | None, center: bool) -> tuple
 
 def _sparse_statistics(x: Any, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     w = np.full(x.shape[0], 1 / x.shape[0]) if weights is None else weights / weights.sum()
-    squares = type(x)((np.square(x.data, dtype=FLOAT64), x.indices, x.indptr), shape=x.shape)
-    mean = w @ x
-    variance = w @ squares - mean * mean
+    sums, by_rows = np.zeros((x.shape[1], 2)), x.format == "csr"
+    sparse_sums(to_csr(x if by_rows else x.T), by_rows, w, sums)
+    mean = sums[:, 0].copy()
+    variance = sums[:, 1] - mean * mean
     if len(far := _far_columns(mean, variance)):
         origin, offset, variance[far] = column_moments(x[:, far].toarray(), weights)
         mean[far] = origin + offset
@@ -153,7 +157,7 @@ class Design:
         return targets >= MANY_TARGETS and self._near and (rough or self.x.dtype == FLOAT64)
 
     def _unshifted(self, coef: np.ndarray, constant: np.ndarray) -> np.ndarray:
-        return constant if self._taken is None else constant - np.einsum("kp,p->k", coef, self._taken)
+        return constant if self._taken is None else constant - combination(self._taken, coef.T)
 
     def _shifted(self, slope: np.ndarray, total: np.ndarray) -> np.ndarray:
         if self._taken is not None:
@@ -169,7 +173,8 @@ class Design:
             cut = self._cut(mode)
             chunks = -(-n // cut[0])
         sums = np.zeros((chunks * k, 2 if mode == FORWARD else 2 + p + max(_LANES, 4)))
-        coef, constant, y = (np.ascontiguousarray(part, FLOAT64) for part in (coef, constant, y))
+        coef, constant = np.ascontiguousarray(coef, FLOAT64), np.ascontiguousarray(constant, FLOAT64)
+        y = np.ascontiguousarray(y, FLOAT64)
         job = Pass(mode, coef, constant, y, _NO_VECTOR if w is None else w, w is not None, out, sums)
         if self.sparse:
             launch(sparse_pass, threads_for(k * (3 * self.cells + 10 * n)), self._csr, chunks, self._bounds, job)
@@ -210,7 +215,11 @@ def linear_scores(x: Any, coef: np.ndarray, intercept: Any) -> np.ndarray:
     else:
         scores = np.empty((len(x), len(coef)), dtype)
         multiply(x, coef.T.astype(dtype, copy=False), scores)
-    scores += intercept
+    # NumPy is slow along short rows, so many of them are taken as one.
+    whole = len(scores) // _JOINED * _JOINED if scores.flags.c_contiguous and 1 < len(coef) < _JOINED else 0
+    if whole:
+        scores[:whole].reshape(-1, _JOINED * len(coef))[...] += np.broadcast_to(intercept, (_JOINED, len(coef))).ravel()
+    scores[whole:] += intercept
     return scores
 
 

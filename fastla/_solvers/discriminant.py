@@ -4,7 +4,7 @@ Everything is in float64. X is a checked dense array, which is copied only if it
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +16,12 @@ from fastla._solvers.lanczos import dense_eigenpairs
 from fastla._solvers.moments import EPSILON, count_rows
 from fastla._solvers.operators import product
 from fastla._solvers.products import gram_matrix
+from fastla._solvers.sharing import side_by_side
 from fastla._solvers.triangles import lapack_threads, triangle
-from fastla.kernels.classes import class_residuals, class_sums
+from fastla.kernels.classes import add_among, class_residuals, class_sums
 
 _BLOCK_CELLS = 1 << 20
+_LARGEST_SHARED = 1500  # columns from which a block for each thread would take too much memory
 _WORTH_SORTING = 1 << 27  # multiplications that taking each class over its own varying columns must save it
 
 Solve = Callable[[np.ndarray], np.ndarray]  # B to B times the inverse of the covariance
@@ -101,33 +103,32 @@ class Labelled:
         if 0 < sizes.max() < 1e-140:
             raise ValueError("X is too small: its sums of squares underflow float64. Scale it up.")
         self.classes, self.varies = Classes(counts, totals, origins, offsets), sizes > 0
+        self._means = origins + offsets
 
-    def residuals(self, rows: np.ndarray, columns: np.ndarray, height: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Blocks of `rows`, each with its `columns` of X less the class means, in a buffer that is used again."""
-        centres = (self.classes.origins + self.classes.offsets).take(columns, axis=1)
-        buffer = np.empty((min(height, len(rows)), len(columns)))
-        for start in range(0, len(rows) if len(columns) else 0, height):
-            some = rows[start : start + height]
-            out = buffer[: len(some)]
-            launch(class_residuals, threads_for(2 * out.size), self.x, some, columns, self.codes[some], centres, out)
-            yield some, out
+    def residuals(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """These `rows` and `columns` of X, less the class means."""
+        centres, out = self._means.take(columns, axis=1), np.empty((len(rows), len(columns)))
+        launch(class_residuals, threads_for(2 * out.size), self.x, rows, columns, self.codes[rows], centres, out)
+        return out
 
     def members(self) -> list[np.ndarray]:
         """The rows of each class."""
         ranked = self.rows[np.argsort(self.codes[self.rows], kind="stable")]
         return np.split(ranked, np.cumsum(self.classes.counts)[:-1])
 
-    def add_scatter(self, rows: np.ndarray, columns: np.ndarray, w: np.ndarray, total: np.ndarray) -> None:
-        """Add the scatter of `rows` about their class means, with weights `w`. Only `columns` vary."""
-        part, block = np.zeros((len(columns),) * 2), np.empty((len(columns),) * 2)
-        pieces = max(1, round(len(rows) / max(_BLOCK_CELLS / max(len(columns), 1), 4 * len(columns))))
-        for some, z in self.residuals(rows, columns, -(-len(rows) // pieces) or 1):
-            gram_matrix(z, block, None, w[some])
-            part += block
-        if len(columns) == len(total):
-            total += part
-        else:
-            total.ravel()[(len(total) * columns[:, None] + columns).ravel()] += part.ravel()
+    def add_scatter(self, groups: list[tuple[np.ndarray, np.ndarray]], w: np.ndarray, total: np.ndarray) -> None:
+        """Add the scatter about the class means, with weights `w`, of groups of rows with the columns that vary."""
+        blocks = [(some, live) for rows, live in groups if len(live) for some in _blocks(rows, len(live))]
+
+        def gram(block: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+            out = np.empty((len(block[1]),) * 2)
+            gram_matrix(self.residuals(*block), out, None, w[block[0]])
+            return out
+
+        # A thread that has a block to itself finds the residuals in its own cache.
+        shared = len(total) < _LARGEST_SHARED and sum(len(rows) * len(live) for rows, live in groups) > _BLOCK_CELLS
+        for (_, live), part in zip(blocks, (side_by_side if shared else map)(gram, blocks), strict=True):
+            add_among(total, live, part)
 
     def scatter(self, factors: np.ndarray) -> np.ndarray:
         """The sum of each class's scatter times its factor."""
@@ -137,10 +138,9 @@ class Labelled:
         # Images and one-hot tables have columns that are constant in some classes, which then need no products.
         saved = counts * (len(live) ** 2 - np.square(self.varies.sum(axis=1))) - 200 * len(live) ** 2
         alone = (saved > _WORTH_SORTING) & (self.x.strides[1] == self.x.itemsize)
-        for own in np.flatnonzero(alone):
-            self.add_scatter(self.rows[self.codes[self.rows] == own], np.flatnonzero(self.varies[own]), w, total)
-        if len(rest := self.rows[~alone[self.codes[self.rows]]]):
-            self.add_scatter(rest, live, w, total)
+        codes = self.codes[self.rows]
+        groups = [(self.rows[codes == own], np.flatnonzero(self.varies[own])) for own in np.flatnonzero(alone)]
+        self.add_scatter([*groups, (self.rows[~alone[codes]] if groups else self.rows, live)], w, total)
         return total
 
     def pool(self, labels: np.ndarray, each: bool) -> Pool:
@@ -151,12 +151,12 @@ class Labelled:
         require_memory(2 * len(labels) * p * p, f"A {p} x {p} scatter matrix for each of {len(labels)} classes")
         scatters = [np.zeros((p, p)) for _ in labels]
         for rows, varies, scatter in zip(self.members(), self.varies, scatters, strict=True):
-            self.add_scatter(rows, np.flatnonzero(varies), self.w, scatter)
+            self.add_scatter([(rows, np.flatnonzero(varies))], self.w, scatter)
         return Pool(labels, self.classes, scatters)
 
     def root(self, factors: np.ndarray) -> np.ndarray:
         """Z with a row for each row of positive weight, such that Z'Z is `scatter`."""
-        _, z = next(self.residuals(self.rows, np.arange(self.x.shape[1]), len(self.rows)))
+        z = self.residuals(self.rows, np.arange(self.x.shape[1]))
         z *= np.sqrt(self.w * factors[self.codes])[self.rows, None]
         return z
 
@@ -169,12 +169,12 @@ class Labelled:
             if live == 0:
                 continue
             if len(rows) < p:
-                z = next(self.residuals(rows, every, len(rows)))[1] * np.sqrt(self.w[rows] / weight)[:, None]
+                z = self.residuals(rows, every) * np.sqrt(self.w[rows] / weight)[:, None]
                 variances = _or_one(np.einsum("np,np->p", z, z))
                 size = np.square(product(z / variances, z.T)).sum()
             else:
                 covariance = np.zeros((p, p))
-                self.add_scatter(rows, np.flatnonzero(self.varies[own]), self.w / weight, covariance)
+                self.add_scatter([(rows, np.flatnonzero(self.varies[own]))], self.w / weight, covariance)
                 variances, size = _standardised(covariance)
             fourth = self.fourth_powers(rows, variances) / weight
             amounts[own], targets[own] = _shrinkage(variances, live, size, fourth, max(weight, len(rows)))
@@ -183,8 +183,15 @@ class Labelled:
     def fourth_powers(self, rows: np.ndarray, variances: np.ndarray) -> float:
         """The weighted sum of |z|^4 over `rows`, less their class means and standardised."""
         p, inverse = self.x.shape[1], 1 / variances
-        blocks = self.residuals(rows, np.arange(p), max(_BLOCK_CELLS // p, 1))
+        blocks = ((some, self.residuals(some, np.arange(p))) for some in _blocks(rows, p))
         return sum((self.w[some] * np.einsum("np,np,p->n", z, z, inverse) ** 2).sum() for some, z in blocks)
+
+
+def _blocks(rows: np.ndarray, columns: int) -> list[np.ndarray]:
+    """`rows` in blocks of about equal height."""
+    count = max(1, round(len(rows) / max(_BLOCK_CELLS / columns, 4 * columns)))
+    height = -(-len(rows) // count) or 1
+    return [rows[start : start + height] for start in range(0, len(rows), height)]
 
 
 def pooled_ledoit_wolf(pool: Pool, fourth_powers: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

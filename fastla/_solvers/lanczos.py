@@ -13,14 +13,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from fastla._checks import FLOAT64, require_memory
+from fastla._checks import FLOAT32, FLOAT64, require_memory
 from fastla._runtime.blas import single_blas_thread
-from fastla._solvers.operators import product
+from fastla._solvers.operators import product, transpose_into
 from fastla._solvers.triangles import lapack_threads
+from fastla.kernels.krylov import extend_basis
 
 ROUGH = 3e-3  # the default relative residual; an eigenvalue's relative error is about its square over the gap
 _STEP_CYCLES = 4e5  # the interpreter's share of a step
 _SMALL_PRODUCT = 1 << 20
+_LEAST_KEPT = {FLOAT32: 1e-7, FLOAT64: 1e-16}  # of a new vector's square, below which the Krylov space may have closed
+_BRISK_PACE = 6  # the fall of the residuals' logarithm in a step, until it has been seen
 _MOST_STEPS = 5000
 _UNTHREADED_ORDER = 16  # up to here BLAS uses no threads, and limiting them would cost as much as the work
 
@@ -108,25 +111,21 @@ def _iterate(
     m = recent = checked = step = unsettled = 0
     spent, blur, earlier, gap, resume = 0.0, 0.0, (-math.inf, 0), 0.0, 0.0
     while True:
-        basis[m : m + b] = block.T
+        transpose_into(block, basis[m : m + b])
         m, step, w = m + b, step + 1, a.times(block)
         if held:
             _remove(locked, w)
-        # The recurrence first, so that one pass against the whole basis has only rounding errors to take out.
-        t[:m, m - b : m] = 0
-        t[recent:m, m - b : m] = near = _remove(basis[recent:m], w)
-        block, r, rest = _next_block(whole[: held + m], w, float(np.linalg.norm(near)), rng)
-        t[:m, m - b : m] += rest[held:]
-        if recent:
-            # Only the operator's own rounding reaches the older blocks, which therefore show how large it is.
-            blur = float(np.linalg.norm(rest[held : held + recent], axis=0).max()) * math.sqrt(a.order / recent)
-        recent, full = m - b, m + b > room
+        block, r, t[:m, m - b : m] = _extend(whole[: held + m], held, recent, w, rng)
+        older, recent, full = recent, m - b, m + b > room
         spent += _STEP_CYCLES + b * (a.cycles + a.order * m / 2)
         # A check costs an eigendecomposition of T, and a step seldom settles more than half a block of pairs.
         checks = 2 * spent / (m * m * (300 + m))
         due = checks > 10 or (step >= resume and 2 * unsettled <= m - checked and (checks > 1 or m > 1.15 * checked))
         if m < k or not (full or step >= steps or (due and m >= k + b)):
             continue
+        if older:
+            # Only the operator's own rounding reaches the older blocks, which therefore show how large it is.
+            blur = float(np.linalg.norm(t[:older, m - b : m], axis=0).max()) * math.sqrt(a.order / older)
         keep = min(k + (room - k) // 3, m) if full else k
         theta, y = _largest(t[:m, :m], min(m, max(keep, k + b)) if tol >= ROUGH else keep)
         residual, peak = np.linalg.norm(r @ y[m - b :, :k], axis=0), float(np.abs(t[:m, :m]).max())
@@ -146,7 +145,8 @@ def _iterate(
             return Eigenpairs(theta[:k], product(basis[:m].T, y[:, :k]), bool(converged))
         # The next check waits for most of the steps that the residuals need at their present pace.
         last, gap = gap, math.log(float(residual.max()) / (float(limit.max()) or 1) + 1)
-        resume = step + (min(step / 2, 0.7 * gap / (last - gap) * (step - earlier[1])) if gap < last else 0)
+        pace = (last - gap) / (step - earlier[1]) if last else _BRISK_PACE
+        resume = step + (min(step / 2 + 3, 0.7 * gap / pace) if pace > 0 else 0)
         if full:
             basis[:keep] = product(y[:, :keep].T.astype(a.dtype), basis[:m])
             m, recent = keep, 0
@@ -164,6 +164,25 @@ def _remove(rows: np.ndarray, w: np.ndarray) -> np.ndarray:
     coefficients = _times(rows, w)
     w -= _times(rows.T, coefficients)
     return coefficients.astype(FLOAT64, copy=False)
+
+
+def _extend(
+    rows: np.ndarray, held: int, recent: int, w: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Like `_next_block`, with C only for the basis, which follows the `held` rows.
+
+    The recurrence, which starts at the basis's row `recent`, goes first. So one pass against all the rows has only
+    rounding errors to take out.
+    """
+    m, b = len(rows), w.shape[1]
+    if rows.size * b < _SMALL_PRODUCT:
+        new, out = w.T.copy(), np.zeros((m + b, b))
+        if extend_basis(rows, held + recent, new, _LEAST_KEPT[w.dtype], out):
+            return new.T.copy(), out[m:], out[held:m]
+    near = _remove(rows[held + recent :], w)
+    block, r, rest = _next_block(rows, w, float(np.linalg.norm(near)), rng)
+    rest[held + recent :] += near
+    return block, r, rest[held:]
 
 
 def _next_block(

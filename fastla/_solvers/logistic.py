@@ -14,10 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastla._checks import FLOAT32, FLOAT64, require_memory, require_squares
+from fastla._runtime.team import launch, threads_for
 from fastla._solvers.conjugate_gradient import Operator, conjugate_gradient, inner
 from fastla._solvers.design import Design, Gradient, column_statistics
+from fastla._solvers.lazy import lazy
+from fastla._solvers.products import gram_matrix
 from fastla._solvers.roots import cholesky_root
 from fastla._solvers.triangles import lapack_threads
+from fastla.kernels.softmax import SPAN, multinomial_loss, times_curvature
 
 _DIRECT = 300  # the most parameters for which Newton steps are by Cholesky from the start
 LARGEST_DIRECT = 2500  # the order of the largest matrix that is ever factorised
@@ -25,6 +29,7 @@ _MOST_PRODUCTS = 250  # of conjugate gradient, in one Newton step
 _CONTRACTION = 0.6  # of the decrement in a step, without which an old Hessian is replaced
 _ROUGH_CONDITION = 3e7  # up to which a Hessian from float32 products serves
 _ROUGH_PRODUCTS = 1 << 23  # below this many, float32 saves no time
+_FEW_PRODUCTS = 1 << 18  # in a Gram matrix, below which one of all the classes together is quicker than one a pair
 _NEAR, _EXACT = 1e-4, 1e-10  # the decrements between which a step is checked for rows that lose their curvature
 
 
@@ -61,7 +66,7 @@ class Newton:
         require_memory(self.k * (5 * n + 8 * p), f"Logistic regression for {classes} classes")
         self.ridge = np.append(np.full(p, alpha), 0)
         self.live = np.append(self.variance > 0, intercept)
-        self.signs, self.own = (2.0 * labels - 1)[None], labels * n + np.arange(n)
+        self.labels, self.codes = labels, labels.astype(FLOAT64) if classes > 2 else 2.0 * labels[None] - 1
         self.dtype = FLOAT32 if n * p * p > _ROUGH_PRODUCTS and not self.design.sparse else FLOAT64
         self.direct = self.k * p <= _DIRECT and (n > p or p <= _DIRECT // 4)
         self.zeros = np.zeros((1, n))
@@ -70,24 +75,21 @@ class Newton:
         self.visited: list[Point] = []  # since the last Hessian
         self.products = 0  # with the Hessian, since the preconditioner was made
 
+    @lazy
+    def own(self) -> np.ndarray:
+        """The place of each row's own class in a flattened matrix with a row a class."""
+        return self.labels * len(self.w) + np.arange(len(self.w))
+
     def at(self, theta: np.ndarray) -> Point:
         coef, constant = theta[:, :-1], theta[:, -1]
         if self.k == 1:
-            gradient, curvature = self.design.logistic(coef, constant, self.signs, self.w)
+            gradient, curvature = self.design.logistic(coef, constant, self.codes, self.w)
             loss = gradient.loss[0]
         else:
-            scores = self.design.forward(coef, constant)
-            scores -= scores.max(axis=0)
-            curvature = np.exp(scores)
-            # The other classes are summed apart, as 1 - p has no digits where a row's own class is nearly certain.
-            own, curvature.ravel()[self.own] = curvature.ravel()[self.own], 0
-            others, curvature.ravel()[self.own] = curvature.sum(axis=0), own
-            total = others + own
-            curvature /= total
-            loss = inner(self.w, np.log1p(others + (own - 1)) - scores.ravel()[self.own])
-            r = curvature * -self.w
-            r.ravel()[self.own] = self.w * others / total
-            gradient = self.design.backward(r)
+            curvature = self.design.forward(coef, constant)
+            r, losses = np.empty_like(curvature), np.empty(-(-len(self.w) // SPAN))
+            launch(multinomial_loss, threads_for(6 * r.size), curvature, self.codes, self.w, r, losses)
+            loss, gradient = float(losses.sum()), self.design.backward(r)
         return Point(theta, loss + self.penalty(theta), self._joined(gradient, -self.ridge * theta), curvature)
 
     def penalty(self, theta: np.ndarray) -> float:
@@ -106,7 +108,11 @@ class Newton:
         return np.append(self.variance, 1) * self._mean_curvature(point).sum() + self.ridge
 
     def _joined(self, gradient: Gradient, penalty: np.ndarray) -> np.ndarray:
-        return (np.concatenate([gradient.slope, gradient.total[:, None]], axis=1) + penalty) * self.live
+        """The sum of the two, in place of `penalty`."""
+        penalty[:, :-1] += gradient.slope
+        penalty[:, -1] += gradient.total
+        penalty *= self.live
+        return penalty
 
     def step(self, point: Point, decrement: float) -> np.ndarray:
         """About H^-1 times the descent; the more closely, the smaller the last `decrement`."""
@@ -163,13 +169,20 @@ class Newton:
         if k == 1:
             return self._gram(p[0]) + np.diag(self.ridge)
         # diag(p) - p p' is the sum over pairs of p[a] p[b] (e_a - e_b)(e_a - e_b)'.
-        hessian = np.zeros((k, q, k, q))
-        for a, b in combinations(range(k), 2):
-            gram = self._gram(self.w * p[a] * p[b])
-            hessian[a, :, b] = hessian[b, :, a] = -gram
-            hessian[a, :, a] += gram
-            hessian[b, :, b] += gram
-        return hessian.reshape(k * q, -1) + np.diag(np.tile(self.ridge, k))
+        if not self.design.sparse and len(self.w) * q * q < _FEW_PRODUCTS:
+            z = np.column_stack([self.design.x - self.design.shift, np.ones(len(self.w))]) * self.live
+            grams = np.empty((k * q, k * q))
+            gram_matrix((p.T[:, :, None] * z[:, None]).reshape(len(z), -1), grams, None, self.w)
+            hessian = np.negative(grams, out=grams).reshape(k, q, k, q)
+        else:
+            hessian = np.zeros((k, q, k, q))
+            for a, b in combinations(range(k), 2):
+                hessian[a, :, b] = hessian[b, :, a] = -self._gram(self.w * p[a] * p[b])
+        own = np.einsum("aiaj->aij", hessian)
+        own[...] = 0
+        own -= hessian.sum(axis=2)
+        np.einsum("aii->ai", own)[...] += self.ridge
+        return hessian.reshape(k * q, -1)
 
     def _definite_hessian(self, point: Point) -> np.ndarray:
         """The loss is flat where all classes move together. No step goes that way, so any curvature will do there."""
@@ -199,9 +212,7 @@ class Newton:
             image = self.design.residual(-v[:, :-1], -v[:, -1], self.zeros, p[0])
         else:
             scores = self.design.forward(v[:, :-1], v[:, -1], rough)
-            scores -= np.einsum("kn,kn->n", p, scores)
-            scores *= p
-            scores *= self.w
+            launch(times_curvature, threads_for(2 * p.size), scores, p, self.w)
             image = self.design.backward(scores, rough)
         return self._joined(image, self.ridge * v)
 

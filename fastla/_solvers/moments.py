@@ -10,7 +10,6 @@ and `rows` is a contiguous int64 vector of valid row numbers, which may repeat. 
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -19,8 +18,8 @@ from scipy.linalg import lapack
 
 from fastla._checks import FLOAT32, FLOAT64, is_sparse, require_finite, require_memory
 from fastla._runtime.team import launch, threads_for
-from fastla._runtime.threads import get_num_threads, num_threads
 from fastla._solvers.products import column_moments, gram_matrix
+from fastla._solvers.sharing import side_by_side
 from fastla._solvers.triangles import THREADED_ORDER, lapack_threads, stacked_triangle
 from fastla.kernels.gram import mirror, sparse_partial_grams
 from fastla.kernels.sparse import to_csr
@@ -144,22 +143,15 @@ def householder_factor(
     # The spans depend on the shape alone. Where LAPACK would use one thread, they share out fastla's.
     height, length = _SPAN_BLOCKS * _block_height(p), x.shape[0] if rows is None else len(rows)
     spans = [slice(start, start + height) for start in range(0, length, height)]
-    workers = min(get_num_threads(), len(spans)) if q < THREADED_ORDER else 1
 
     def of_span(span: slice) -> Factor:
-        with num_threads(1):
-            if rows is None:
-                return _factor_in_blocks(*_select(x, y, weights, span), None)
-            return _factor_in_blocks(x, y, weights, rows[span])
+        if rows is None:
+            return _factor_in_blocks(*_select(x, y, weights, span), None)
+        return _factor_in_blocks(x, y, weights, rows[span])
 
-    if len(spans) == 1:
-        whole = _factor_in_blocks(x, y, weights, rows)
-    else:
-        with np.errstate(all="ignore"), lapack_threads(q), ThreadPoolExecutor(workers) as pool:
-            try:
-                whole = reduce(lambda *pair: merge_factors(pair), (pool.map if workers > 1 else map)(of_span, spans))
-            finally:
-                pool.shutdown(cancel_futures=True)
+    parts = side_by_side(of_span, spans) if q < THREADED_ORDER else (of_span(span) for span in spans)
+    with np.errstate(all="ignore"), lapack_threads(q), contextlib.closing(parts):
+        whole = reduce(lambda *pair: merge_factors(pair), parts)
     require_range(whole.r, x, y)
     return whole
 

@@ -14,7 +14,16 @@ from fastla._checks import FLOAT32, FLOAT64, is_sparse
 from fastla._runtime.blas import single_blas_thread
 from fastla._runtime.machine import LINE_BYTES, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
-from fastla._solvers.operators import Operator, aligned_zeros, padded, product, residual_energy, row_bounds, sparse_as
+from fastla._solvers.operators import (
+    Operator,
+    aligned_zeros,
+    padded,
+    product,
+    residual_energy,
+    row_bounds,
+    sparse_as,
+    transposed,
+)
 from fastla._solvers.sources import compressed
 from fastla._solvers.svd import top_triplets
 from fastla.kernels.nmf import TILE_BYTES, Ratios, Sweeps, hals, multiplicative
@@ -262,7 +271,7 @@ def _divergence(w: _Counts, ht: np.ndarray) -> float:
 def fit_divergence(x: Any, w0: np.ndarray, ht0: np.ndarray, options: Options) -> Factors:
     """For a CSR X. Stops when ten iterations lower the root of the objective by under `tol` of its first value."""
     k, level = w0.shape[1], float(x.data.max(initial=0)) or 1.0
-    w, h = _Counts(x, w0, options.on_w), _Counts(x.T.tocsr(), ht0, options.on_h)
+    w, h = _Counts(x, w0, options.on_w), _Counts(transposed(x), ht0, options.on_h)
 
     def error() -> float:
         total = _divergence(w, h.factor)

@@ -10,13 +10,17 @@ import numpy as np
 from fastla._checks import FLOAT32, FLOAT64, is_sparse, require_finite
 from fastla._runtime.machine import LINE_BYTES, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
+from fastla._solvers.conjugate_gradient import UNTHREADED_SIZE, combination
+from fastla._solvers.entries import group
 from fastla._solvers.products import multiply
+from fastla.kernels.rows import copy_to_rows
 from fastla.kernels.sparse import to_csr
 from fastla.kernels.sparse_product import sparse_product
 
 FAR = 16  # a shift of this many standard deviations costs too many digits if it is taken out after a product
 _BLOCK_CELLS = 1 << 19  # of a block of rows that is shifted or made dense
 _TASK_ENTRIES = 4096
+_THREADED_ENTRIES = 1 << 18  # from which a transposition repays compiling its kernel
 _SAFE_PEAK = {FLOAT32: 1e10, FLOAT64: 1e50}  # entries within this factor of 1 leave room for sums of squares
 
 
@@ -33,6 +37,15 @@ def product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.zeros((len(a), b.shape[1]), a.dtype)
     out = np.empty((len(a), b.shape[1]), a.dtype)
     multiply(a, b.astype(a.dtype, copy=False), out)
+    return out
+
+
+def transpose_into(a: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Set the C-ordered `out` to A', and return it."""
+    if a.size < _THREADED_ENTRIES or a.strides[1] != a.itemsize:
+        out[...] = a.T
+    else:
+        launch(copy_to_rows, threads_for(a.size), a.T, out)
     return out
 
 
@@ -56,6 +69,15 @@ def padded(a: np.ndarray) -> np.ndarray:
 def sparse_as(x: Any, dtype: np.dtype) -> Any:
     """A CSR matrix in another dtype, over the same indices."""
     return type(x)((x.data.astype(dtype, copy=False), x.indices, x.indptr), shape=x.shape)
+
+
+def transposed(x: Any) -> Any:
+    """The CSR form of X', for a CSR X."""
+    if not _THREADED_ENTRIES < x.nnz < 1 << 31:
+        return x.T.tocsr()
+    (n, p), rows = x.shape, to_csr(x)
+    found = group(rows.indices, p, np.repeat(np.arange(n, dtype=np.int32), np.diff(x.indptr)), rows.data, None, False)
+    return type(x)((found.values, found.indices, found.indptr.astype(np.int32)), shape=(p, n))
 
 
 def shift_columns(x: Any, shift: np.ndarray, columns: np.ndarray) -> tuple[Any, np.ndarray]:
@@ -126,7 +148,7 @@ class Operator:
     @functools.cached_property
     def transposed(self) -> Any:
         """The CSR form of a sparse X'."""
-        return self.x.T.tocsr()
+        return transposed(self.x)
 
     @functools.cached_property
     def _rows(self) -> tuple[Any, np.ndarray]:
@@ -151,7 +173,7 @@ class Operator:
             for span, rows in self._shifted_blocks():
                 multiply(rows, v, out[span])
         if self.late is not None:
-            out -= np.einsum("p,pk->k", self.late, v).astype(self.dtype)
+            out -= combination(self.late, v).astype(self.dtype)
         if self.scale is not None:
             out *= self.scale
         return out
@@ -170,7 +192,8 @@ class Operator:
         else:
             out[...] = sum(product(rows.T, u[span]).astype(FLOAT64) for span, rows in self._shifted_blocks())
         if self.late is not None:
-            out -= product(self.late.astype(self.dtype)[:, None], np.einsum("nk->k", u, dtype=FLOAT64)[None])
+            shift, totals = self.late.astype(self.dtype)[:, None], np.einsum("nk->k", u, dtype=FLOAT64)[None]
+            out -= shift.dot(totals.astype(self.dtype)) if out.size <= UNTHREADED_SIZE else product(shift, totals)
         return out
 
     def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:

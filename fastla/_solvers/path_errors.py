@@ -2,17 +2,16 @@
 
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
-from fastla._runtime.threads import get_num_threads, num_threads
 from fastla._solvers.descent_sources import product
 from fastla._solvers.design import linear_scores
 from fastla._solvers.elastic_net import Certificate, Descent, source_of
 from fastla._solvers.moments import Moments
 from fastla._solvers.regression import Regression
+from fastla._solvers.sharing import side_by_side
 
 _Fold = tuple[np.ndarray, np.ndarray]
 _Errors = tuple[np.ndarray, list[Certificate]]
@@ -40,21 +39,11 @@ def fold_errors(
             part, test = data.masked(train, next(summaries)), next(summaries)
             yield _follow(part, True, paths, stop, lambda *fit, test=test: errors_by_moments(test, *fit))
         return
-    workers = min(get_num_threads(), len(folds))
-    share = get_num_threads() // workers
 
     def run(fold: _Fold) -> _Errors:
-        with num_threads(share):
-            return _follow(data.masked(fold[0]), False, paths, stop, lambda *fit: _errors(data, fold[1], *fit))
+        return _follow(data.masked(fold[0]), False, paths, stop, lambda *fit: _errors(data, fold[1], *fit))
 
-    if workers == 1:
-        yield from map(run, folds)
-        return
-    with ThreadPoolExecutor(workers) as pool:
-        try:
-            yield from pool.map(run, folds)
-        finally:
-            stop.set()
+    yield from side_by_side(run, folds, stop)
 
 
 def _follow(

@@ -154,7 +154,7 @@ class ProximalNewton(Newton):
         terms = Terms(self.l1[0], self.ridge[0], False, 0.0)
         # A row that is badly wrong has a pull but next to no curvature, and would throw its rare columns far out.
         if self.k == 1:
-            errors = special.expit(-self.signs * self.design.forward(point.theta[:, :-1], point.theta[:, -1]))
+            errors = special.expit(-self.codes * self.design.forward(point.theta[:, :-1], point.theta[:, -1]))
         else:
             errors = point.curvature.copy()
             errors.ravel()[self.own] = 1 - errors.ravel()[self.own]

@@ -7,7 +7,7 @@ the matrix itself, with the larger ones taken out.
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from fastla._solvers.design import column_statistics
 from fastla._solvers.factored import as_factor
 from fastla._solvers.lanczos import ROUGH, Eigenpairs, Symmetric, dense_eigenpairs, lanczos, suits_lanczos
 from fastla._solvers.moments import EPSILON, Factor, Moments, moments, underflows
-from fastla._solvers.operators import FAR, Operator, product, rescaled, residual_energy
+from fastla._solvers.operators import FAR, Operator, aligned_zeros, product, rescaled, residual_energy, transpose_into
 from fastla._solvers.products import gram_matrix
 from fastla._solvers.regression import Regression
 from fastla._solvers.small import small_svd
@@ -36,7 +36,7 @@ _MOST_RESIDUAL_WORK = 1e11
 _MOST_IMAGE_CELLS = 1 << 20
 
 
-Product = Callable[[np.ndarray], np.ndarray]
+Product = Callable[..., np.ndarray]
 
 
 class Triplets(NamedTuple):
@@ -158,7 +158,7 @@ def top_triplets(
     squares, short = np.maximum(found.values[:count], 0), found.vectors[:, :count].astype(x.dtype, copy=False)
     long = orthonormal(problem.times(short)) if left or problem.wide else short
     u, v = (short, long) if problem.wide else (long, short)
-    right = np.array(v.T, order="C")
+    right = transpose_into(v, np.empty(v.shape[::-1], v.dtype))
     signs = leading_signs(right)
     right *= signs[:, None]
     rest = max(problem.energy - float(squares.sum()), 0.0) if count < problem.order - (center and problem.wide) else 0.0
@@ -288,7 +288,19 @@ def _squared(a: Operator, k: int) -> Symmetric:
     cycles = _vector_cycles(a.x)
     if k <= 8 and cycles < _SLIGHT_CYCLES:
         block = 4
-    return Symmetric(lambda v: second(first(v)), min(a.shape), a.dtype, cycles, block)
+
+    @cache
+    def buffers(width: int) -> list[np.ndarray]:
+        return [aligned_zeros(length, width, a.dtype) for length in sorted(a.shape)]
+
+    def sparse_times(v: np.ndarray) -> np.ndarray:
+        """The factors are kept in the layout that the kernel reads, which saves it a copy of each."""
+        (short, long), width = buffers(v.shape[1]), v.shape[1]
+        short[:, :width] = v
+        first(short, long)
+        return second(long)[:, :width]
+
+    return Symmetric(sparse_times if a.sparse else lambda v: second(first(v)), min(a.shape), a.dtype, cycles, block)
 
 
 def _by_lanczos(problem: _Problem, k: int, tol: float | None, accuracy: float, rng: np.random.Generator) -> Eigenpairs:

@@ -34,6 +34,13 @@ class Sample:
             yield X[:90], y[:90]
             yield X[:1500].T, y[: X.shape[1]]
 
+    def spectra(self) -> list[Any]:
+        """Those that take the other routes to a few singular vectors: of low rank, nearly square, and very wide."""
+        wide = self.rng.random((24, 1 << 17), self.dtype) ** 4
+        wide[wide < 0.6] = 0
+        dense = [self.normal(1500, 3) @ self.normal(3, 1200), self.normal(400, 300), wide]
+        return [*dense, *([sp.csr_array(wide), sp.csr_array(self.zeros.reshape(420, -1))] if self.sparse else [])]
+
     def normal(self, *shape: int) -> np.ndarray:
         return self.rng.standard_normal(shape, self.dtype)
 
@@ -82,7 +89,7 @@ def _least_squares(name: str, s: Sample) -> Results:
 
 @_recipe("svd")
 def _svd(name: str, s: Sample) -> Results:
-    for X in [*s.matrices(), s.normal(1500, 3) @ s.normal(3, 1200)]:
+    for X in s.matrices() + s.spectra():
         yield fastla.svd(X, 2)
 
 
@@ -206,7 +213,7 @@ def _discriminant(name: str, s: Sample) -> Results:
 
 @_recipe("PCA", "TruncatedSVD")
 def _components(name: str, s: Sample) -> Results:
-    for X in [X for X, _ in s.problems(s.y)] + [s.normal(1500, 3) @ s.normal(3, 1200)]:
+    for X in [X for X, _ in s.problems(s.y)] + s.spectra():
         yield from _used(getattr(fastla, name)(2, random_state=0).fit(X), X)
 
 
@@ -222,6 +229,8 @@ def _nmf(name: str, s: Sample) -> Results:
     for X in s.matrices():
         for options in {}, {"solver": "mu"}, {"solver": "mu", "beta_loss": "kullback-leibler"}:
             yield from _used(fastla.NMF(4, max_iter=10, random_state=0, **options).fit(X), X)
+    for X in s.spectra()[1:]:
+        yield fastla.NMF(2, max_iter=2, random_state=0).fit(abs(X)).components_
 
 
 @_recipe("MLPClassifier", "MLPRegressor")

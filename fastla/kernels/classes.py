@@ -51,3 +51,12 @@ def _residuals(task: int, worker: int, x: Mat, rows: Ptr, columns: Ptr, codes: P
 def class_residuals(team: Ptr, x: Mat, rows: Ptr, columns: Ptr, codes: Ptr, centres: Mat, out: Mat) -> None:
     """``out[a, j] = x[rows[a], columns[j]] - centres[codes[a], j]``."""
     _residuals(team, ceil_div(out.rows, _ROWS), x, rows, columns, codes, centres, out)
+
+
+@njit
+def add_among(total: Mat, places: Ptr, part: Mat) -> None:
+    """``total[places[i], places[j]] += part[i, j]``, for contiguous rows."""
+    for i in range(part.rows):
+        target, source = total[places[i]], part[i]
+        for j in range(part.cols):
+            target[places[j]] += source[j]

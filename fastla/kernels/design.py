@@ -32,6 +32,7 @@ from fastla.kernels.simd import (
     store_first,
     where,
 )
+from fastla.kernels.softmax import log1p_unit
 from fastla.kernels.sparse import Csr
 
 # FORWARD: out = z, and no gradient.
@@ -54,16 +55,6 @@ class Pass(NamedTuple):
     sums: Mat  # zeroed, a row for each chunk and target: the loss, the sum of r, the gradient, then slack
 
 
-@njit(inline=True)
-def _log1p(e: Vec) -> Vec:
-    """log(1 + e) = 2 atanh(s) with s = e / (2 + e), for e from 0 to 1."""
-    s = e / (e + 2)
-    square, series = s * s, splat(e, 0, e)
-    for k in range(16):
-        series = fma(series, square, 2 / (31 - 2 * k))
-    return s * series
-
-
 @njit
 def _link(job: Pass, target: int, first: int, count: int, z: Ptr, sums: Ptr) -> None:
     """Turn the products in `z`, those of `count` rows from `first` on, into residuals."""
@@ -84,7 +75,7 @@ def _link(job: Pass, target: int, first: int, count: int, z: Ptr, sums: Ptr) -> 
             e = exp(-abs(margin))
             likelier = 1 / (1 + e)
             r = w * y * where(margin > 0, e * likelier, likelier)
-            loss = fma(w, maximum(0, -margin) + _log1p(e), loss)
+            loss = fma(w, maximum(0, -margin) + log1p_unit(e), loss)
             store_first(job.out[target] + at, w * e * likelier * likelier, used)
         total += r
         store(z + i, r)

@@ -5,7 +5,7 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
@@ -19,6 +19,7 @@ from fastla._solvers.logistic import Newton, fit_logistic
 from fastla._solvers.outliers import fit_despite_outliers
 from fastla._solvers.progress import progress
 from fastla._solvers.proximal import ProximalNewton
+from fastla._solvers.softmax import softmax
 from fastla.linear_model._base import LinearModel
 
 
@@ -209,19 +210,11 @@ class LogisticRegression(ClassifierMixin, LinearModel):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Predict the probability of each class, in the order of `classes_`."""
-        scores = self.decision_function(X)
-        if scores.ndim == 2:
-            return special.softmax(scores, axis=1)
-        with np.errstate(over="ignore"):
-            odds = np.exp(np.column_stack([scores, -scores]))
-        return np.reciprocal(np.add(odds, 1, out=odds), out=odds)
+        return softmax(self.decision_function(X))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Predict the logarithm of each probability, which stays finite where the probability underflows."""
-        scores = self.decision_function(X)
-        if scores.ndim == 2:
-            return special.log_softmax(scores, axis=1)
-        return np.minimum(np.column_stack([-scores, scores]), 0) - np.log1p(np.exp(-np.abs(scores)))[:, None]
+        return softmax(self.decision_function(X), logs=True)
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse array."""
