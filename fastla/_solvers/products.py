@@ -132,14 +132,14 @@ def _costs(m: int, n: int, a: Shape, b: Shape, c: Shape, k: int, size: int, item
     edge = 0 if n % step == 0 else 1 if MACHINE.masked_store else 3 + n % step
     if c[1]:
         packing = 3 * k * vectors if b[1] else 5 * n * -(-k // step) if b[0] else 2.5 * n * k
-        packing += 0 if a[1] or m * min(k, KC) * size < FAR_BYTES else 0.75 * m * k
-        yield TILES, 100 + moving + packing + sums + -(-k // KC) * (32 * strips + m * (vectors + edge))
+        packing += 0 if a[1] else m * k * (0.75 if m * min(k, KC) * size > FAR_BYTES else 0.25)
+        yield TILES, 250 + moving + packing + sums + -(-k // KC) * (32 * strips + m * (vectors + edge))
     if b[1] and m <= _FEW:
         if m <= 2 or vectors >= NV:  # these have lower tiles
             sums = (m + m % 2) * k * (vectors + -vectors % 4 if m <= 2 else vectors + vectors % 2) / 2
         blocks = -(-k // max(PANEL_DEPTH, NEAR_BYTES // (4 * n * size)))
         turning = 0 if c[1] else n * min(m, 3 * -(-m // step))
-        yield ROWS, 100 + moving + 1.05 * sums + blocks * m * (2 * vectors + edge) + turning
+        yield ROWS, 250 + moving + 1.05 * sums + blocks * m * (2 * vectors + edge) + turning
     if a[1] and (b[0] or not items) and n <= m:
         near = (n + 4) * k * size <= NEAR_BYTES * 4 // 3
         each = 4 * k if k < SHORT else (2 if near else 3) * -(-k // step) + 12  # for four dot products
@@ -147,7 +147,7 @@ def _costs(m: int, n: int, a: Shape, b: Shape, c: Shape, k: int, size: int, item
     narrow = n * k * size <= NEAR_BYTES // 2 and vectors <= 3 and c[1]
     streams = k <= 2 * STREAMS or m * k * size <= NEAR_BYTES // 2 or (items and a[1])
     if narrow and streams and ((items >= _MANY and b[1]) if items else m >= _TALL):
-        yield SMALL, 20 + moving + -(-m // 4) * vectors * (2.5 * k + 14)
+        yield SMALL, 20 + moving + -(-m // 4) * vectors * (2.25 * k + (14 if edge else 3))
 
 
 def column_moments(x: np.ndarray, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -127,6 +127,12 @@ def _multiply_run(a: Mat, b: Mat, c: Mat, count: int, strides: Ptr) -> None:
     for item in range(count):
         left, right, out = a.ptr + item * sa, b.ptr + item * sb, c.ptr + item * sc
         i = 0
+        while c.cols == 2 * step and c.rows - i >= _LOW:  # half the broadcasts of two narrow tiles
+            pair = product_tile(
+                a.cols, row_pointers(left + i * a.rs, a.rs, None, _LOW, _LOW), a.cs, right, b.rs, None, 2
+            )
+            store_tile(row_pointers(out + i * c.rs, c.rs, None, _LOW, _LOW), 0, pair, None, False)
+            i += _LOW
         while c.rows - i > _LOW:
             rows = row_pointers(left + i * a.rs, a.rs, None, c.rows - i, _TALL)
             targets = row_pointers(out + i * c.rs, c.rs, None, c.rows - i, _TALL)

@@ -44,7 +44,7 @@ def test_both_sides_of_every_block_size(rng, dtype, orders):
 def test_batches_of_small_matrices(rng, dtype, batches):
     lanes = VECTOR_BYTES // np.dtype(dtype).itemsize
     for m in (1, 4, 5, 8, 9, 12, 13):
-        for n in around(2, lanes, 3 * lanes):
+        for n in [*around(2, lanes, 3 * lanes), 2 * lanes]:
             for k, turned in (1, False), (6, True), (17, False):
                 a, b = (rng.normal(size=(*x, *s)).astype(dtype) for x, s in zip(batches, [(m, k), (k, n)], strict=True))
                 a = a.mT.copy().mT if turned else a
