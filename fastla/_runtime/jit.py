@@ -83,6 +83,12 @@ class Kernel(CPUDispatcher):
         return entry_point
 
 
+# CPython frees a 16 KiB chunk of its stack whenever a call returns across its edge, which the compiler's deep recursion
+# does all the time. A frame this large starts a chunk with room for all that it calls.
+_code = Kernel._compile_for_types.__code__
+Kernel._compile_for_types.__code__ = _code.replace(co_stacksize=_code.co_stacksize + (1 << 16))
+
+
 def _sheltered(job: Callable[[], Any]) -> Any:
     """Return ``job()``, run outside the main thread so that Ctrl-C stops the wait and not the compiler.
 
