@@ -92,8 +92,8 @@ def attention_gradients(
     side = max(1, min(wanted, short // _CHUNK), short // _LONGEST)
     sets = max(1, min(wanted // side, long // (side * _CHUNK), long // short))
     row_sets, key_sets = (sets, 1) if rows > keys else (1, sets)
-    if items * side * sets == 1 and _cycles(p, rows, keys) > _SHARED_CYCLES:
-        row_sets = sets = min(-(-rows * p.q.itemsize // PANEL_BYTES), 2 if rows < _CHUNK else 4)
+    if sets == 1 and items * side in (1, 3, 5) and _cycles(p, rows, keys) > _SHARED_CYCLES:  # these share out badly
+        row_sets = sets = min(-(-rows * p.q.itemsize // PANEL_BYTES), 2 if rows < _CHUNK or items * side > 1 else 4)
     shapes = (key_sets * items * rows, p.q.shape[1]), *((row_sets * items * keys, x.shape[1]) for x in (p.k, p.v))
     # One allocation: the C library returns three middling ones to the system, and their pages fault in at every call.
     ends = [0, *itertools.accumulate(map(math.prod, shapes))]

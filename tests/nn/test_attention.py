@@ -48,7 +48,7 @@ def test_head_sizes(rng, dtype, size, width, queries):
 
 @pytest.mark.parametrize(
     ("queries", "keys", "heads"),
-    [(1100, 1030, 1), (40, 2100, 1), (1600, 30, 1), (150, 190, 1), (530, 500, 1), (270, 20, 130)],
+    [(1100, 1030, 1), (40, 2100, 1), (1600, 30, 1), (150, 190, 3), (1540, 1537, 1), (530, 500, 1), (270, 20, 130)],
 )
 @pytest.mark.parametrize("options", [{}, {"is_causal": True}, {"window": (300, 5)}], ids=str)
 def test_work_cut_into_many_tasks_gives_the_same_bits_on_any_threads(rng, queries, keys, heads, options):

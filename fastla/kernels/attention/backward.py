@@ -6,7 +6,7 @@ With P the weights, O the output and G its gradient:
 
 Rows and keys are each cut into `side` chunks. In round r the rows of chunk a meet the keys of chunk (a - r) mod `side`,
 so no two tasks of a round add to the same gradient and every sum has a fixed order. Where one side is much longer,
-or there would be only one task, it has several such sets of chunks. Each adds to a copy of the other side's gradients.
+or there would be too few tasks, it has several such sets of chunks. Each adds to a copy of the other side's gradients.
 """
 
 import math
