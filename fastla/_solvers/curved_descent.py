@@ -57,9 +57,16 @@ class _Class:
 
 
 def step_by_coordinates(
-    x: ShuffledColumns, point: Point, w: np.ndarray, floor: np.ndarray, terms: Terms, intercept: bool, least: float
+    x: ShuffledColumns,
+    point: Point,
+    w: np.ndarray,
+    floor: np.ndarray,
+    terms: Terms,
+    intercept: bool,
+    least: float,
+    most: float,
 ) -> tuple[np.ndarray, bool]:
-    """The step, and whether it settled. The model's curvature in a score is at least `floor`.
+    """The step, and whether it settled within `most` epochs. The model's curvature in a score is at least `floor`.
 
     A gain of `least` is not worth all the epochs that it may run.
     """
@@ -93,7 +100,7 @@ def step_by_coordinates(
         lowest.append(min(lowest[-1], model))
         slight = max(_FORCING * -model, least * epoch / _MOST_EPOCHS)
         settled = epoch > 3 and model <= last and lowest[epoch // 2] - model <= slight
-        if settled or epoch == _MOST_EPOCHS:
+        if settled or epoch >= min(most, _MOST_EPOCHS):
             break
         run, last = 0 if model > last else run + 1, model
         state, before = state + max(run - 1, 0) / (run + 2) * (state - before), state

@@ -31,6 +31,7 @@ _MOST_TRIALS = 40
 _LEAST_SPREAD = 1e-3  # the share of the metric's diagonal that is never left to the means
 _DAMPING = 1e-11  # of the Hessian's diagonal, so that rounding in the gradient cannot run along a flat direction
 _CHEAP_PRODUCTS = 150  # with the Hessian, that forming and solving it may cost
+_CHEAP_EPOCHS = 6  # or these of descent on sparse columns
 _NO_PULL = 1e-5  # a slope of the mean loss, over the usual size of an entry
 _LEVEL = 0.9  # a column is nearly constant if its mean is this share of its mean square
 
@@ -109,16 +110,19 @@ class ProximalNewton(Newton):
         used = np.count_nonzero(point.theta[:, :-1], axis=0) > 0
         excess = (np.abs(point.descent) - self.l1).max(axis=0)[:-1]
         waiting = np.flatnonzero(~used & (excess > 0))
-        if self.descends and not self._affords_hessian(used | (excess > 0)):
-            self.complete = True
-            return self._inexact(point, *self._by_coordinates(point, decrement))
+        if self.descends and (cost := self._hessian_cost(used | (excess > 0))) > _CHEAP_EPOCHS:
+            step, settled = self._by_coordinates(point, decrement, 2 * cost)
+            if settled or cost == math.inf:
+                self.complete = True
+                return self._inexact(point, step, settled)
+            self.direct = True
         best = np.argsort(-excess[waiting] / np.sqrt(self.variance[waiting]), kind="stable")
         room = max(_FIRST_COLUMNS, int(used.sum())) if decrement > 1e-2 else len(best)
         used[waiting[best[:room]]], self.complete = True, room >= len(best)
         used[0] |= not used.any()
         kept, step, part = np.append(used, True), np.zeros_like(point.theta), self._on_columns(used)
         local = point._replace(theta=point.theta[:, kept], descent=point.descent[:, kept])
-        if self._affords_hessian(used):
+        if self._hessian_cost(used) < _CHEAP_PRODUCTS:
             step[:, kept] = part._by_descent(local)
             return step
         step[:, kept], settled = part._by_gradients(local, min(0.1, math.sqrt(decrement)))
@@ -131,15 +135,15 @@ class ProximalNewton(Newton):
         n, p = self.x.shape
         return np.bincount(self.x.indices, minlength=p) if self.design.sparse else np.full(p, n)
 
-    def _affords_hessian(self, used: np.ndarray) -> bool:
+    def _hessian_cost(self, used: np.ndarray) -> float:
+        """Of forming and solving it, in products with it or in epochs of descent. Infinite if it is too large."""
         if (order := self.k * (int(used.sum()) + 1)) > LARGEST_DIRECT:
-            return False
+            return math.inf
         # Sparse columns overlap little, so iterations on them soon converge and are tried earlier.
-        (forming, solving), cells = (
-            (4, 2) if self.design.sparse else (32, 50),
-            self.k * float(self._entries[used].sum()),
-        )
-        return self.direct or cells**2 / len(self.w) / forming + order**3 / solving < _CHEAP_PRODUCTS * (cells + 1e5)
+        forming, solving = (4, 2) if self.design.sparse else (32, 50)
+        cells = self.k * float(self._entries[used].sum())
+        each = 10 * (cells + 1e4 * self.k) if self.descends else cells + 1e5
+        return 0.0 if self.direct else (cells**2 / len(self.w) / forming + order**3 / solving) / each
 
     def _inexact(self, point: Point, step: np.ndarray, settled: bool) -> np.ndarray:
         """Finish a step that an iteration made. If that did not settle, the next will use the Hessian if it can."""
@@ -148,7 +152,7 @@ class ProximalNewton(Newton):
             step[:, :-1] = self._levelled((point.theta + step)[:, :-1]) - point.theta[:, :-1]
         return step
 
-    def _by_coordinates(self, point: Point, decrement: float) -> tuple[np.ndarray, bool]:
+    def _by_coordinates(self, point: Point, decrement: float, epochs: float) -> tuple[np.ndarray, bool]:
         if self._shuffled is None or self._shuffled[0] is not self.design:  # which `past_tail` may centre anew
             self._shuffled = self.design, ShuffledColumns.of(self.design)
         terms = Terms(self.l1[0], self.ridge[0], False, 0.0)
@@ -159,7 +163,7 @@ class ProximalNewton(Newton):
             errors = point.curvature.copy()
             errors.ravel()[self.own] = 1 - errors.ravel()[self.own]
         floor = min(decrement, 0.25) * self.w * errors
-        return step_by_coordinates(self._shuffled[1], point, self.w, floor, terms, self.intercept, self.goal**2)
+        return step_by_coordinates(self._shuffled[1], point, self.w, floor, terms, self.intercept, self.goal**2, epochs)
 
     def _levelled(self, coef: np.ndarray) -> np.ndarray:
         """`coef` less the amount, in each column, that leaves the least penalty.

@@ -256,3 +256,20 @@ def test_a_huge_placeholder_in_two_of_three_classes_ties_their_slopes(rng, size)
 def test_ordinary_columns_are_not_searched_for_huge_entries(rng, store):
     X = rng.normal(size=(20_000, 50))
     assert len(outliers._suspects(store(X), np.linalg.norm(X, axis=0))) == 0
+
+
+def test_descent_gives_way_to_the_hessian_on_alike_sparse_columns(rng, monkeypatch):
+    z = rng.normal(size=(6000, 1)) + 0.5 * rng.normal(size=(6000, 10))
+    columns = z.argsort(axis=0).argsort(axis=0) * 32 // 6000 + 32 * np.arange(10)
+    X = sparse.csr_array((np.ones(z.size), columns.ravel(), np.arange(0, z.size + 1, 10)))
+    y, descend, settled = z[:, 0] > rng.logistic(size=6000), proximal.step_by_coordinates, []
+
+    def watched(*args):
+        step, done = descend(*args)
+        settled.append(done)
+        return step, done
+
+    monkeypatch.setattr(proximal, "step_by_coordinates", watched)
+    model = LogisticRegression(C=30, l1_ratio=1, tol=1e-8).fit(X, y)
+    assert settled.index(False) == len(settled) - 1
+    assert np.abs(gradient(model, X, y, np.ones(6000))).max() < 1e-9
