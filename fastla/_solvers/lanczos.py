@@ -25,6 +25,8 @@ _SMALL_PRODUCT = 1 << 20
 _LEAST_KEPT = {FLOAT32: 1e-7, FLOAT64: 1e-16}  # of a new vector's square, below which the Krylov space may have closed
 _BRISK_PACE = 6  # the fall of the residuals' logarithm in a step, until it has been seen
 _MOST_STEPS = 5000
+_QUICK_ORDER = 260  # up to here LAPACK takes no longer than the fewest steps
+_CACHED_ORDER = 1200  # from here a product waits for memory, so a wide block costs little more than a narrow one
 _UNTHREADED_ORDER = 16  # up to here BLAS uses no threads, and limiting them would cost as much as the work
 
 
@@ -51,9 +53,10 @@ def suits_lanczos(order: int, k: int) -> bool:
 def dense_eigenpairs(matrix: np.ndarray, k: int, tol: float = 0.0) -> Eigenpairs:
     """Of a float64 matrix: by Lanczos if that converges before it has cost as much as LAPACK would."""
     order = len(matrix)
-    if k and suits_lanczos(order, k):
-        operator = Symmetric(lambda v: product(matrix, v), order, FLOAT64, order * order / 6, 8)
-        found = lanczos(operator, k, tol, np.random.default_rng(0), steps=order // 20)
+    if k and order > _QUICK_ORDER and suits_lanczos(order, k):
+        block, steps = (4, order // 6) if order < _CACHED_ORDER else (8, order // 20)
+        operator = Symmetric(lambda v: product(matrix, v), order, FLOAT64, order * order / 6, block)
+        found = lanczos(operator, k, tol, np.random.default_rng(0), steps=steps)
         if found.converged:
             return found
     with lapack_threads(order) if order > _UNTHREADED_ORDER else contextlib.nullcontext():
@@ -175,7 +178,7 @@ def _extend(
     rounding errors to take out.
     """
     m, b = len(rows), w.shape[1]
-    if rows.size * b < _SMALL_PRODUCT:
+    if rows.size * b < _SMALL_PRODUCT // 4:
         new, out = w.T.copy(), np.zeros((m + b, b))
         if extend_basis(rows, held + recent, new, _LEAST_KEPT[w.dtype], out):
             return new.T.copy(), out[m:], out[held:m]

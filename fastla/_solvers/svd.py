@@ -30,7 +30,7 @@ _ACCURACY = {FLOAT32: 1e-4, FLOAT64: 1e-9}  # the share of an eigenvalue that ro
 _FULL_ACCURACY = {FLOAT32: 1e-5, FLOAT64: 1e-13}  # and at working precision
 _CHEAP_CYCLES = 3e7  # a problem this small is solved to working precision whatever was asked
 _CHEAP_ORDER = 400
-_SLIGHT_CYCLES = 4e4  # a product this cheap costs less than the basis does, which a narrow block keeps small
+_SLIGHT_CYCLES = 1e5  # a product this cheap costs less than the basis does, which a narrow block keeps small
 _TALL = 4  # rows a column from which X is never copied
 _MOST_RESIDUAL_WORK = 1e11
 _MOST_IMAGE_CELLS = 1 << 20
@@ -286,7 +286,7 @@ def _squared(a: Operator, k: int) -> Symmetric:
     first, second = _tall_products(a)
     block = LINE_BYTES // a.dtype.itemsize if a.sparse and k <= 32 else 16
     cycles = _vector_cycles(a.x)
-    if k <= 8 and cycles < _SLIGHT_CYCLES:
+    if k <= 16 and cycles < _SLIGHT_CYCLES:
         block = 4
 
     @cache

@@ -6,20 +6,22 @@ from fastla._runtime.jit import njit
 from fastla._runtime.views import Mat, Ptr
 from fastla.kernels.simd import fma, lanes, load, load_first, reduce_sum, splat, store, store_first
 
+_VECTORS = 4  # enough sums to hide the latency of each
+
 
 @njit
 def _take_out(unit: Ptr, v: Ptr, size: int, subtract: bool) -> float:
     """The product of the two. With `subtract`, `v` loses that multiple of `unit`."""
-    whole = size - size % (2 * lanes(v))
-    last, rest = load_first(unit + whole, size - whole, 2), load_first(v + whole, size - whole, 2)
+    whole = size - size % (_VECTORS * lanes(v))
+    last, rest = load_first(unit + whole, size - whole, _VECTORS), load_first(v + whole, size - whole, _VECTORS)
     total = last * rest
-    for j in range(0, whole, 2 * lanes(v)):
-        total = fma(load(unit + j, 2), load(v + j, 2), total)
+    for j in range(0, whole, _VECTORS * lanes(v)):
+        total = fma(load(unit + j, _VECTORS), load(v + j, _VECTORS), total)
     along = reduce_sum(total)
     if subtract:
-        factor = splat(v, -along, 2)
-        for j in range(0, whole, 2 * lanes(v)):
-            store(v + j, fma(load(unit + j, 2), factor, load(v + j, 2)))
+        factor = splat(v, -along, _VECTORS)
+        for j in range(0, whole, _VECTORS * lanes(v)):
+            store(v + j, fma(load(unit + j, _VECTORS), factor, load(v + j, _VECTORS)))
         store_first(v + whole, fma(last, factor, rest), size - whole)
     return along + 0.0
 
