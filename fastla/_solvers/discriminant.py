@@ -87,12 +87,13 @@ class Labelled:
         count_rows(x, weights, None)  # which refuses weights whose sum overflows
         self.x, self.codes, self.w = x, codes, w
         self.rows = np.arange(n) if weights is None else np.flatnonzero(weights)
-        counts, totals = np.bincount(codes[self.rows], minlength=n_classes), np.bincount(codes, w, n_classes)
+        counts = np.bincount(codes if weights is None else codes[self.rows], minlength=n_classes)
+        totals = counts.astype(np.float64) if weights is None else np.bincount(codes, w, n_classes)
         heaviest, some = np.zeros(n_classes, np.int64), self.rows if weights is None else np.argsort(w, kind="stable")
-        heaviest[codes[some]] = some
+        heaviest[codes if weights is None else codes[some]] = some
         origins = np.where(counts[:, None] > 0, x[heaviest], 0).astype(np.float64, order="C")
         chunk = max(32 * n_classes, 1024, -(-n // 64))
-        width = 8 if x.strides[1] != x.itemsize else p if n > 4 * chunk else 512
+        width = p if n > 4 * chunk else 512
         sums = np.zeros((-(-n // chunk), 2, n_classes, p))
         launch(class_sums, threads_for(x.size), x, codes, w, origins, (chunk, width), sums.reshape(-1, p))
         with np.errstate(all="ignore"):
@@ -126,7 +127,8 @@ class Labelled:
             return out
 
         # A thread that has a block to itself finds the residuals in its own cache.
-        shared = len(total) < _LARGEST_SHARED and sum(len(rows) * len(live) for rows, live in groups) > _BLOCK_CELLS
+        cells = sum(len(rows) * len(live) for rows, live in groups)
+        shared = len(total) < _LARGEST_SHARED and cells > 3 * _BLOCK_CELLS
         for (_, live), part in zip(blocks, (side_by_side if shared else map)(gram, blocks), strict=True):
             add_among(total, live, part)
 
@@ -138,9 +140,12 @@ class Labelled:
         # Images and one-hot tables have columns that are constant in some classes, which then need no products.
         saved = counts * (len(live) ** 2 - np.square(self.varies.sum(axis=1))) - 200 * len(live) ** 2
         alone = (saved > _WORTH_SORTING) & (self.x.strides[1] == self.x.itemsize)
-        codes = self.codes[self.rows]
-        groups = [(self.rows[codes == own], np.flatnonzero(self.varies[own])) for own in np.flatnonzero(alone)]
-        self.add_scatter([*groups, (self.rows[~alone[codes]] if groups else self.rows, live)], w, total)
+        groups = [(self.rows, live)]
+        if alone.any():
+            codes = self.codes[self.rows]
+            groups = [(self.rows[codes == own], np.flatnonzero(self.varies[own])) for own in np.flatnonzero(alone)]
+            groups.append((self.rows[~alone[codes]], live))
+        self.add_scatter(groups, w, total)
         return total
 
     def pool(self, labels: np.ndarray, each: bool) -> Pool:

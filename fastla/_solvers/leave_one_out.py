@@ -1,7 +1,8 @@
 """Leave-one-out errors of ridge regression for many penalties, from one decomposition."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -10,10 +11,11 @@ from scipy.linalg import lapack
 from fastla._checks import FLOAT64, is_sparse
 from fastla._solvers.dual import Dual
 from fastla._solvers.least_squares import LeastSquares, augmented
-from fastla._solvers.moments import nearly_dense, row_blocks
+from fastla._solvers.moments import nearly_dense, row_spans, select_rows
 from fastla._solvers.operators import Operator, product
 from fastla._solvers.products import multiply
 from fastla._solvers.regression import Regression
+from fastla._solvers.sharing import side_by_side
 from fastla._solvers.triangles import lapack_threads
 
 _EIGEN_CONDITION = 1e9  # beyond this, the small eigenvalues of a Gram matrix have too few digits
@@ -100,23 +102,25 @@ def _primal(
     shift, y_shift, base = data.columns[0], data.y_shift, data.intercept / data.weight
     far = shift * shift > data.columns[1]  # such columns of a sparse X are half full anyway
 
+    def of_rows(x: Any, y: np.ndarray, w: np.ndarray | None) -> Errors:
+        n, x = len(y), x.toarray() if is_sparse(x) and nearly_dense(x) else x
+        if is_sparse(x):
+            u = Operator(x.astype(FLOAT64), shift, None, far).times(vectors)
+        else:
+            u = product(x - shift, vectors)
+        fits, leverages = np.empty((n, k * len(alphas))), np.empty((n, len(alphas)))
+        multiply(u, coefs, fits)
+        multiply(np.square(u, out=u), inverse, leverages)
+        leverages += base
+        free = 1 - (leverages if w is None else leverages * w[:, None])
+        errors = ((y - y_shift)[:, :, None] - fits.reshape(n, k, -1)) / np.maximum(free, _LEAST_FREE)[:, None]
+        pending = free.min(axis=1) < _LEAST_FREE if free.min() < _LEAST_FREE else np.zeros(n, bool)
+        return _totalled(errors, w, keep, pending)
+
     def errors_of(block: Regression) -> Errors:
-        parts = []
-        for x, y, w in row_blocks(block.by_rows, block.y, block.weights, None):
-            n, x = len(y), x.toarray() if is_sparse(x) and nearly_dense(x) else x
-            u = (
-                Operator(x.astype(FLOAT64), shift, None, far).times(vectors)
-                if is_sparse(x)
-                else product(x - shift, vectors)
-            )
-            fits, leverages = np.empty((n, k * len(alphas))), np.empty((n, len(alphas)))
-            multiply(u, coefs, fits)
-            multiply(np.square(u, out=u), inverse, leverages)
-            leverages += base
-            free = 1 - (leverages if w is None else leverages * w[:, None])
-            errors = ((y - y_shift)[:, :, None] - fits.reshape(n, k, -1)) / np.maximum(free, _LEAST_FREE)[:, None]
-            pending = free.min(axis=1) < _LEAST_FREE if free.min() < _LEAST_FREE else np.zeros(n, bool)
-            parts.append(_totalled(errors, w, keep, pending))
+        rows = partial(select_rows, block.by_rows, block.y, block.weights)
+        spans = row_spans(len(block.y), p)
+        parts = list((side_by_side if len(spans) > 3 else map)(lambda span: of_rows(*rows(span)), spans))
         return _joined(parts) if len(parts) > 1 else parts[0]
 
     return errors_of, values @ inverse

@@ -126,13 +126,15 @@ class Newton:
             return step
         forcing = min(0.3, np.sqrt(decrement))
         # One Gram matrix, weighted by each row's mean curvature, stands in for every class until it has paid its way.
-        (n, p), weights = self.design.shape, self._mean_curvature(point)
+        n, p = self.design.shape
         gram_cost = self.design.cells**2 / n / (2 if self.design.sparse else 16)
         product_cost = self.k * self.design.cells + 1e5
         if p < min(n, LARGEST_DIRECT) and 2 * self.products * product_cost >= gram_cost + p**3 / 24 + 30 * p * p:
+            weights = self._mean_curvature(point)
             self.precondition, self.products = self._inverse(lambda: self._gram(weights) + np.diag(self.ridge)), 0
-        scale = self.diagonal(point)
-        precondition = self.precondition or partial(np.multiply, np.where(self.live & (scale > 0), 1 / scale, 0))
+        if not (precondition := self.precondition):
+            scale = self.diagonal(point)
+            precondition = partial(np.multiply, np.where(self.live & (scale > 0), 1 / scale, 0))
         rough = forcing > 1e-3 and self.dtype == FLOAT32
         step, count, _ = conjugate_gradient(
             partial(self.times, point, rough), point.descent, precondition, forcing, _MOST_PRODUCTS

@@ -91,7 +91,7 @@ def moments(
         return no_moments(q)
     with np.errstate(all="ignore"):
         if is_sparse(x):
-            summary = _sparse_moments(*_select(x, y, weights, rows), n_rows, weight)
+            summary = _sparse_moments(*select_rows(x, y, weights, rows), n_rows, weight)
         else:
             summary = _dense_moments(x, y, weights, rows, dtype or x.dtype, n_rows, weight)
     require_range(summary.scatter.diagonal(), x, y)
@@ -141,12 +141,11 @@ def householder_factor(
         return Factor(0, 0.0, np.zeros(q), np.zeros(q), np.zeros((0, q)))
     require_memory(6 * min(n_rows, q) * q, f"The triangular factor of {q} columns, with its workspace,")
     # The spans depend on the shape alone. Where LAPACK would use one thread, they share out fastla's.
-    height, length = _SPAN_BLOCKS * _block_height(p), x.shape[0] if rows is None else len(rows)
-    spans = [slice(start, start + height) for start in range(0, length, height)]
+    spans = row_spans(x.shape[0] if rows is None else len(rows), p, _SPAN_BLOCKS)
 
     def of_span(span: slice) -> Factor:
         if rows is None:
-            return _factor_in_blocks(*_select(x, y, weights, span), None)
+            return _factor_in_blocks(*select_rows(x, y, weights, span), None)
         return _factor_in_blocks(x, y, weights, rows[span])
 
     parts = side_by_side(of_span, spans) if q < THREADED_ORDER else (of_span(span) for span in spans)
@@ -210,31 +209,28 @@ def count_rows(x: Any, weights: np.ndarray | None, rows: np.ndarray | None) -> t
     return int(np.count_nonzero(weights)), total
 
 
-def _select(x: Any, y: np.ndarray, weights: np.ndarray | None, rows: Any) -> tuple[Any, np.ndarray, np.ndarray | None]:
+def select_rows(
+    x: Any, y: np.ndarray, weights: np.ndarray | None, rows: Any
+) -> tuple[Any, np.ndarray, np.ndarray | None]:
+    """X, Y and the weights at `rows`, which None leaves whole."""
     if rows is None:
         return x, y, weights
     return x[rows], y[rows], None if weights is None else np.ascontiguousarray(weights[rows])
 
 
-def _block_height(p: int) -> int:
-    return max(4 * p, _BLOCK_CELLS // p)
-
-
-def row_blocks(
-    x: Any, y: np.ndarray, weights: np.ndarray | None, rows: np.ndarray | None
-) -> Iterator[tuple[Any, Any, Any]]:
-    """X, Y and the weights, a block of rows at a time."""
-    height = _block_height(x.shape[1])
-    for start in range(0, x.shape[0] if rows is None else len(rows), height):
-        span = slice(start, start + height)
-        yield _select(x, y, weights, span if rows is None else rows[span])
+def row_spans(n: int, p: int, blocks: int = 1) -> list[slice]:
+    """`n` rows of `p` columns, that many `blocks` at a time."""
+    height = blocks * max(4 * p, _BLOCK_CELLS // p)
+    return [slice(start, start + height) for start in range(0, n, height)]
 
 
 def dense_blocks(
     x: Any, y: np.ndarray, weights: np.ndarray | None, rows: np.ndarray | None
 ) -> Iterator[tuple[Any, Any, Any]]:
-    """`row_blocks` with a dense X."""
-    return ((xs.toarray() if is_sparse(xs) else xs, ys, ws) for xs, ys, ws in row_blocks(x, y, weights, rows))
+    """A dense X, Y and the weights, a block of rows at a time."""
+    for span in row_spans(x.shape[0] if rows is None else len(rows), x.shape[1]):
+        xs, ys, ws = select_rows(x, y, weights, span if rows is None else rows[span])
+        yield xs.toarray() if is_sparse(xs) else xs, ys, ws
 
 
 def require_range(result: np.ndarray, *data: Any) -> None:
@@ -264,9 +260,9 @@ def _dense_moments(
     if weights is not None and n_rows < len(x if rows is None else rows):
         live = np.flatnonzero(weights) if rows is None else rows[weights[rows] > 0]
     if live is None:
-        xs, ys, ws = _select(x, y, weights, slice(None, None, min(31, n_rows // _SAMPLE | 1)))
+        xs, ys, ws = select_rows(x, y, weights, slice(None, None, min(31, n_rows // _SAMPLE | 1)))
     else:
-        xs, ys, ws = _select(x, y, weights, live[:: n_rows // _SAMPLE | 1])
+        xs, ys, ws = select_rows(x, y, weights, live[:: n_rows // _SAMPLE | 1])
     sample = [column_moments(part, ws) for part in (xs, ys) if part.size]
     shift, spread = np.concatenate([a + b for a, b, _ in sample]), np.concatenate([v for _, _, v in sample])
     q, repeated = len(shift), False
@@ -281,7 +277,8 @@ def _dense_moments(
             shift, repeated = shift + offset, True
         else:
             root = offset * np.sqrt(weight)
-            scatter = sums[:q, :q] - root[:, None] * root
+            scatter = np.einsum("i,j", root, root)
+            np.subtract(sums[:q, :q], scatter, out=scatter)
             return Moments(n_rows, weight, shift, offset, scatter, float(np.finfo(dtype).eps))
 
 

@@ -1,5 +1,6 @@
 """Sharing out the threads among jobs that are each partly serial."""
 
+import contextvars
 import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,9 +26,9 @@ def side_by_side(
         with num_threads(threads // (short if place >= len(jobs) - short else workers)):
             return func(jobs[place])
 
-    pool = ThreadPoolExecutor(workers)
+    pool, context = ThreadPoolExecutor(workers), contextvars.copy_context()  # which holds NumPy's error state
     try:
-        yield from pool.map(run, range(len(jobs)))
+        yield from pool.map(lambda place: context.copy().run(run, place), range(len(jobs)))
     finally:
         if stop:
             stop.set()

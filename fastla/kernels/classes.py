@@ -4,9 +4,9 @@ from fastla._runtime.jit import njit
 from fastla._runtime.team import parallel
 from fastla._runtime.views import Mat, Ptr
 from fastla.kernels.pack import ceil_div
-from fastla.kernels.simd import convert, fma, lanes, load_first, minimum, prefetch, store_first
+from fastla.kernels.simd import convert, fma, gather, lanes, load_first, minimum, prefetch, store_first
 
-_ROWS = 32  # a task of `class_residuals`
+_ROWS = 256  # a task of `class_residuals`
 
 
 @parallel
@@ -14,16 +14,21 @@ def _sums(task: int, worker: int, x: Mat, codes: Ptr, w: Ptr, origins: Mat, cut:
     (chunk, width), classes = cut, origins.rows
     slot, left = task // ceil_div(x.cols, width), task % ceil_div(x.cols, width) * width
     right, base = minimum(left + width, x.cols), 2 * slot * classes
-    for i in range(slot * chunk, minimum(slot * chunk + chunk, x.rows)):
+    top, last = slot * chunk, minimum(slot * chunk + chunk, x.rows)
+    for i in range(top, last if x.cs == 1 else top):
         origin, first, second = origins[codes[i]], out[base + codes[i]], out[base + classes + codes[i]]
-        for j in range(left, right if x.cs == 1 else left, lanes(origin)):
+        for j in range(left, right, lanes(origin)):
             prefetch(x[i + 2] + j)
             gap = convert(load_first(x[i] + j, right - j, origin), origin) - load_first(origin + j, right - j, 1)
             store_first(first + j, fma(gap, w[i], load_first(first + j, right - j, 1)), right - j)
             store_first(second + j, fma(abs(gap), w[i], load_first(second + j, right - j, 1)), right - j)
-        for j in range(left, left if x.cs == 1 else right):
-            entry = x[i, j] - origin[j]
-            first[j], second[j] = fma(entry, w[i], first[j]), fma(abs(entry), w[i], second[j])
+    for j in range(left, left if x.cs == 1 else right, lanes(w)):  # a column-major X is read along its cache lines
+        origin, first, second, used = origins.ptr + j, out[base] + j, out[base + classes] + j, right - j
+        for i in range(top, last):
+            at, entries = codes[i] * out.rs, convert(gather(x[i] + j * x.cs, x.cs, used, w), w)
+            gap = entries - load_first(origin + codes[i] * origins.rs, used, 1)
+            store_first(first + at, fma(gap, w[i], load_first(first + at, used, 1)), used)
+            store_first(second + at, fma(abs(gap), w[i], load_first(second + at, used, 1)), used)
 
 
 @njit
