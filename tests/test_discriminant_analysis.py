@@ -138,7 +138,7 @@ def test_blocks_classes_and_threads(rng, monkeypatch):
     X[y == 0, :20] = 0
     expected = discriminant_analysis.LinearDiscriminantAnalysis().fit(X, y).coef_
     monkeypatch.setattr(discriminant, "_WORTH_SORTING", 0)
-    monkeypatch.setattr(discriminant, "_BLOCK_CELLS", 30_000)
+    monkeypatch.setattr(discriminant, "_BLOCK_CELLS", 15_000)
     results = []
     for threads in (1, 3):
         with fastla.num_threads(threads):
@@ -175,7 +175,8 @@ def test_x_is_not_copied(rng):
     X, y = rng.random((200_000, 80)), np.arange(200_000) % 3
     LDA().fit(X[:5000], y[:5000])
     tracemalloc.start()
-    LDA().fit(X, y)
+    with fastla.num_threads(2):  # each holds a block
+        LDA().fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 4

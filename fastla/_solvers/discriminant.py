@@ -20,7 +20,7 @@ from fastla._solvers.sharing import side_by_side
 from fastla._solvers.triangles import lapack_threads, triangle
 from fastla.kernels.classes import add_among, class_residuals, class_sums
 
-_BLOCK_CELLS = 1 << 20
+_BLOCK_CELLS = 1 << 19  # of the residuals that one thread holds
 _LARGEST_SHARED = 1500  # columns from which a block for each thread would take too much memory
 _WORTH_SORTING = 1 << 27  # multiplications that taking each class over its own varying columns must save it
 
@@ -128,7 +128,7 @@ class Labelled:
 
         # A thread that has a block to itself finds the residuals in its own cache.
         cells = sum(len(rows) * len(live) for rows, live in groups)
-        shared = len(total) < _LARGEST_SHARED and cells > 3 * _BLOCK_CELLS
+        shared = len(total) < _LARGEST_SHARED and cells > 8 * _BLOCK_CELLS
         for (_, live), part in zip(blocks, (side_by_side if shared else map)(gram, blocks), strict=True):
             add_among(total, live, part)
 
