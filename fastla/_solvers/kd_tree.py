@@ -8,7 +8,9 @@ from fastla._runtime.team import launch, threads_for
 from fastla._solvers.shortlist import Pairs, Pass, best, count_within, within
 from fastla.kernels.kd_tree import FAN, QUERIES, Tree, search_tree, split_level
 
-_BATCH_PAIRS, _BATCH_SIZES = 1 << 29, (256, 8192)  # for a launch, were the tree to rule nothing out
+_BATCH_CYCLES, _BATCH_SIZES = 1 << 31, (16, 8192)  # of a launch, which Ctrl-C waits for, were nothing ruled out
+_POWER_CYCLES = 20  # for a coordinate, unless p is 1, 2 or infinity
+_FEW_FEATURES = 8  # with which a tree rules out nearly everything
 _SCATTERED, _ORDER_LEVELS = 30_000, 9  # queries and rows that repay grouping the queries, by a tree this deep
 
 
@@ -27,7 +29,9 @@ class KDTree:
             launch(split_level, threads_for(3 * points.size), self._tree, level, places, spare)
             points, spare = spare, points
         self.p, self.size = float(p), n
-        self._batch = min(max(_BATCH_PAIRS // n, _BATCH_SIZES[0]), _BATCH_SIZES[1])
+        cycles = n * d * (1 if p in (1, 2, np.inf) else _POWER_CYCLES)
+        least = 256 if d <= _FEW_FEATURES else 0
+        self._batch = min(max(_BATCH_CYCLES // cycles, _BATCH_SIZES[0], least), _BATCH_SIZES[1])
 
     def _plan(self, queries: np.ndarray, k: int, visits: np.ndarray) -> Callable[[slice], Pass]:
         def plan(rows: slice) -> Pass:

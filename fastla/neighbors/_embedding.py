@@ -9,7 +9,7 @@ import numpy as np
 
 from fastla._solvers.products import multiply
 from fastla._solvers.sources import sample_rows
-from fastla.neighbors._metrics import arcs, minkowski_lengths
+from fastla.neighbors._metrics import arcs, minkowski_lengths, squared_gaps
 
 _CONDITION = 1e6  # of a matrix in the Mahalanobis metric, scaled to a unit diagonal, whose root may stand in for it
 
@@ -26,7 +26,7 @@ def embedding(metric: Any, params: dict[str, Any], x: np.ndarray) -> Embedding |
     if metric == "haversine":
         return Embedding(2, _on_sphere, lambda radii: 2 * np.sin(np.minimum(radii, math.pi) / 2), arcs)
     if metric == "sqeuclidean" and not params:
-        return Embedding(2, np.asarray, np.sqrt, lambda a, b: np.square(np.subtract(a, b, dtype=float)).sum(axis=1))
+        return Embedding(2, np.asarray, np.sqrt, squared_gaps)
     p, root = params.get("p", 2), _root(metric, params, x.shape[1])
     if root is None:
         return None

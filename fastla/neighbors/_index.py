@@ -1,7 +1,7 @@
 """The ways to search checked rows under a metric, and the choice among them."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from fastla._solvers.kd_tree import KDTree
 from fastla._solvers.shortlist import Pairs, require_pairs, smallest
 from fastla._solvers.top_k import NotFiniteError, search_within, share_within
 from fastla.neighbors._embedding import Embedding, embedding
-from fastla.neighbors._metrics import POWERS, distances, nearest_stored, resolve, stored_entries
+from fastla.neighbors._metrics import POWERS, distances, nearest_stored, resolve, squared_gaps, stored_entries
 from fastla.pairwise._top_k import top_k
 
 _BLOCK_CELLS = 1 << 23  # distances held at once
@@ -23,6 +23,9 @@ _TREE_SHARE = 1 / 16  # of the rows: a tree that looks at more for each query lo
 _DENSE_SHARE = 1 / 50  # of the pairs: if more lie within a radius, blocks of distances are quicker than that search
 _PROBES = 16  # queries that choose the method
 _SLACK = 1e-12  # of an image's size: far more than rounding moves it by
+_NEAR = 1e-7  # of an image's size: rounding may reorder neighbours that are nearer than this
+_FUZZ = 3e-5  # of a Euclidean distance in float32: more than its error
+_LEAST_POWER = 0.1  # for a tree, whose distances must not overflow
 
 
 def kept(pairs: Pairs, keep: np.ndarray) -> Pairs:
@@ -54,7 +57,7 @@ class Index:
     @cached_property
     def tree(self) -> KDTree | None:
         most = _TREE_FEATURES if self.power in (1, 2) else _SLOW_TREE_FEATURES
-        if not (self.leaf_size and self.power) or is_sparse(self.x) or self.x.shape[1] > most:
+        if not self.leaf_size or self.power < _LEAST_POWER or is_sparse(self.x) or self.x.shape[1] > most:
             return None
         return KDTree(self.x, self.power, self.leaf_size) if _RANGE[0] < _extent(self.x) < _RANGE[1] else None
 
@@ -64,7 +67,7 @@ class Index:
             return None
         with np.errstate(all="ignore"):
             images = way.image(self.x)
-        if not _RANGE[0] < _extent(images) < _RANGE[1]:
+        if not _extent(images) < _RANGE[1]:
             return None
         return way, Index(images, *resolve("minkowski", way.p, None, images), self.leaf_size)
 
@@ -95,11 +98,29 @@ class Index:
         for at in range(0, queries.shape[0], height):
             yield distances(self.metric, self.params, queries[at : at + height], x)
 
-    def _paired(self, way: Embedding, queries: np.ndarray, rows: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        found, step = np.empty(len(rows)), 1 + _BLOCK_CELLS // 64 // queries.shape[1]
+    def _paired(self, measure: Callable[..., Any], queries: Any, rows: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        width = 1 + self.x.size // self.x.shape[0]  # of a sparse matrix, `size` counts what is stored
+        found, step = np.empty(len(rows)), 1 + _BLOCK_CELLS // 64 // width
         for at in range(0, len(rows), step):
-            found[at : at + step] = way.paired(queries[rows[at : at + step]], self.x[indices[at : at + step]])
+            found[at : at + step] = measure(queries[rows[at : at + step]], self.x[indices[at : at + step]])
         return found
+
+    def _nearest_images(
+        self, queries: np.ndarray, k: int, way: Embedding, index: "Index", images: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        indices = index.nearest(images, k)[1]
+        found = self._paired(way.paired, queries, np.arange(indices.size) // k, indices.ravel()).reshape(-1, k)
+        order = found.argsort(kind="stable")
+        found, indices = np.take_along_axis(found, order, 1), np.take_along_axis(indices, order, 1)
+        # Where the images are too coarse, the farthest of these rows still bounds a search by radius.
+        reach, step = way.reach(found[:, -1]), 1 + _BLOCK_CELLS // len(self.x)
+        doubtful = np.flatnonzero((reach > 0) & (reach < _NEAR * np.abs(images).sum(axis=1)))
+        for at in range(0, len(doubtful), step):
+            rows = doubtful[at : at + step]
+            pairs = self.within(queries[rows], found[rows, -1] * (1 + 1e-9), True)
+            places = pairs.indptr[:-1, None] + np.arange(k)
+            found[rows], indices[rows] = pairs.distances[places], pairs.indices[places]
+        return found, indices
 
     def nearest(self, queries: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Each query's `k` least distances and their rows."""
@@ -107,11 +128,7 @@ class Index:
         if metric == "precomputed" and is_sparse(queries):
             return nearest_stored(queries, k)
         if embedded := self._images(queries):
-            way, index, images = embedded
-            indices = index.nearest(images, k)[1]
-            found = self._paired(way, queries, np.arange(indices.size) // k, indices.ravel()).reshape(-1, k)
-            order = found.argsort(kind="stable")
-            return np.take_along_axis(found, order, 1), np.take_along_axis(indices, order, 1)
+            return self._nearest_images(queries, k, *embedded)
         if tree := self._tree_for(queries, k):
             return tree.nearest(queries, k)
         if dense and metric in ("euclidean", "cosine") and not self.params:
@@ -130,7 +147,7 @@ class Index:
             way, index, images = embedded
             reach = way.reach(radii)
             _, indices, indptr = index.within(images, reach + _SLACK * (reach + np.abs(images).sum(axis=1)), False)
-            found = self._paired(way, queries, rows := row_numbers(indptr), indices)
+            found = self._paired(way.paired, queries, rows := row_numbers(indptr), indices)
             pairs = kept(Pairs(found, indices, indptr), found <= radii[rows])
         elif tree := self._tree_for(queries, radii):
             return tree.within(queries, radii, ordered)
@@ -139,8 +156,22 @@ class Index:
                 with contextlib.suppress(NotFiniteError):  # in blocks, a distance that overflows is infinite
                     if share_within(queries[some := _probes(queries)], self.x, radii[some]) < _DENSE_SHARE:
                         return search_within(queries, self.x, radii, ordered)
-            pairs = self._within_blocks(queries, radii)
+            rough = self.power == 2 and queries.dtype == self.x.dtype == np.float32
+            pairs = self._within_rough_blocks(queries, radii) if rough else self._within_blocks(queries, radii)
         return _by_distance(pairs) if ordered else pairs
+
+    def _within_rough_blocks(self, queries: Any, radii: np.ndarray) -> Pairs:
+        """For Euclidean distances in float32: the pairs near the boundary are judged in float64."""
+        found, indices, indptr = pairs = self._within_blocks(queries, radii + _FUZZ * np.minimum(radii, _RANGE[1]))
+        edge = np.flatnonzero(found > (radii * (1 - _FUZZ)).repeat(np.diff(indptr)))
+        if not len(edge):
+            return pairs
+        rows = indptr.searchsorted(edge, "right") - 1
+        exact = np.sqrt(self._paired(squared_gaps, queries, rows, indices[edge]))
+        # `nearest` reports float32 distances for sparse rows, and a radius taken from it must find them again.
+        found[edge] = np.minimum(exact, found[edge]) if is_sparse(queries) or is_sparse(self.x) else exact
+        beyond = edge[found[edge] > radii[rows]]
+        return Pairs(np.delete(found, beyond), np.delete(indices, beyond), indptr - beyond.searchsorted(indptr))
 
     def _within_blocks(self, queries: Any, radii: np.ndarray) -> Pairs:
         parts, done, count = [], 0, 0

@@ -59,6 +59,12 @@ def minkowski_lengths(rows: np.ndarray, p: float) -> np.ndarray:
     return peak[:, 0] * np.linalg.norm(gaps / peak, p, axis=1)
 
 
+def squared_gaps(a: Any, b: Any) -> np.ndarray:
+    """In float64, the squared Euclidean distances between dense or sparse rows at the same place."""
+    gaps = a.astype(float, copy=False) - b
+    return np.asarray((gaps.power(2) if is_sparse(gaps) else np.square(gaps)).sum(axis=1)).ravel()
+
+
 def _mend_powers(out: np.ndarray, a: np.ndarray, b: np.ndarray, p: float, w: Any = 1) -> None:
     """Redo the Minkowski distances whose powers left float64."""
     lost = ~((out > 1e-290 ** (1 / p)) & (out < math.inf))

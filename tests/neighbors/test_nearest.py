@@ -240,3 +240,39 @@ def test_scaled_metrics_far_from_the_origin(rng, kind, columns):
     model, exact = NearestNeighbors(metric=metric, metric_params=params).fit(X), cdist(X[:40], X, metric, **params)
     np.testing.assert_allclose(model.kneighbors(X[:40])[0], np.sort(exact)[:, :5], rtol=1e-12)
     assert_pairs(model, X[:40], exact, np.sort(exact)[:, 6] * (1 + 1e-11))
+
+
+@pytest.mark.parametrize("columns", [3, 70])
+@pytest.mark.parametrize("metric", ["seuclidean", "minkowski", "mahalanobis"])
+def test_scaled_metrics_in_a_tight_group_far_from_most_rows(rng, metric, columns):
+    X, w = rng.normal(size=(300, columns)), rng.random(columns) + 0.1
+    X[:60] *= 1e-5
+    X[60:] += 1e12
+    params = {"seuclidean": {"V": w}, "minkowski": {"w": w}, "mahalanobis": {"VI": np.diag(w) + 0.3}}[metric]
+    found, indices = NearestNeighbors(metric=metric, metric_params=params).fit(X).kneighbors(X[40:80])
+    exact = cdist(X[40:80], X, metric, **params)
+    np.testing.assert_allclose(found, np.sort(exact)[:, :5], rtol=1e-12)
+    np.testing.assert_allclose(found, np.take_along_axis(exact, indices, 1), rtol=1e-12)
+
+
+@pytest.mark.parametrize("metric", ["sqeuclidean", "seuclidean"])
+def test_squares_that_underflow_still_rank_the_rows(rng, metric):
+    X, params = rng.normal(size=(50, 3)), {"V": np.ones(3)} if metric == "seuclidean" else None
+    indices = NearestNeighbors(metric=metric, metric_params=params).fit(X * 1e-200).kneighbors()[1]
+    np.testing.assert_array_equal(indices, np.argsort(cdist(X, X))[:, 1:6])
+
+
+@pytest.mark.parametrize("stored", [np.asarray, sparse.csr_array, sparse.csr_matrix])
+@pytest.mark.parametrize("asked", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("count", [1, 40])
+def test_float32_rows_on_the_boundary_are_within_the_radius(rng, stored, asked, count):
+    X = rng.integers(2, size=(300, 20)).astype(np.float32)
+    model, exact = NearestNeighbors().fit(stored(X)), cdist(X[:count], X)
+    for radius in [*np.sqrt(np.arange(13)), np.sqrt(10) * (1 - 1e-6), np.inf]:
+        graph = model.radius_neighbors_graph(asked(X[:count]), radius)
+        np.testing.assert_array_equal(graph.toarray(), exact <= radius)
+
+
+def test_a_power_whose_distances_overflow_is_an_error(rng):
+    with pytest.raises(ValueError, match="infinity"):
+        NearestNeighbors(p=1e-3).fit(rng.normal(size=(50, 3))).radius_neighbors(radius=np.inf, sort_results=True)
