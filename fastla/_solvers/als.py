@@ -374,11 +374,8 @@ def first_factors(count: int, settings: Settings, kind: int, seed: int) -> np.nd
         return draws * 0.3  # from a much smaller start, the penalty crushes all but the direction of popularity
     # From a small start the strong directions grow first, but only a penalty evens out the sizes of the two sides.
     small = max(settings.start, 1 / (1 + 10 * settings.regularization / settings.spread))
-    size, mean, root = (
-        1 if settings.nonnegative else small,
-        (1 - settings.spread**2) ** 0.25,
-        math.sqrt(settings.spread),
-    )
+    size = 1 if settings.nonnegative else small
+    mean, root = (1 - settings.spread**2) ** 0.25, math.sqrt(settings.spread)
     # One direction carries the mean, or random factors would have to add up to it. Noise along it is multiplied by
     # the mean, so it is made smaller. For non-negative factors it is the one farthest from their bounds.
     factors = (draws - 0.5) * (size * root / math.sqrt(k))

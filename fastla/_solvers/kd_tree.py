@@ -10,7 +10,7 @@ from fastla.kernels.kd_tree import FAN, QUERIES, Tree, search_tree, split_level
 
 _BATCH_CYCLES, _BATCH_SIZES = 1 << 31, (16, 8192)  # of a launch, which Ctrl-C waits for, were nothing ruled out
 _POWER_CYCLES = 20  # for a coordinate, unless p is 1, 2 or infinity
-_FEW_FEATURES = 8  # with which a tree rules out nearly everything
+_FEW_FEATURES, _QUICK_BATCH = 8, 256  # with so few, and p of 1 or more, a tree rules out nearly everything
 _SCATTERED, _ORDER_LEVELS = 30_000, 9  # queries and rows that repay grouping the queries, by a tree this deep
 
 
@@ -30,8 +30,8 @@ class KDTree:
             points, spare = spare, points
         self.p, self.size = float(p), n
         cycles = n * d * (1 if p in (1, 2, np.inf) else _POWER_CYCLES)
-        least = 256 if d <= _FEW_FEATURES else 0
-        self._batch = min(max(_BATCH_CYCLES // cycles, _BATCH_SIZES[0], least), _BATCH_SIZES[1])
+        least = _QUICK_BATCH if d <= _FEW_FEATURES and p >= 1 else _BATCH_SIZES[0]
+        self._batch = min(max(_BATCH_CYCLES // cycles, least), _BATCH_SIZES[1])
 
     def _plan(self, queries: np.ndarray, k: int, visits: np.ndarray) -> Callable[[slice], Pass]:
         def plan(rows: slice) -> Pass:
