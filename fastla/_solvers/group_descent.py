@@ -3,21 +3,49 @@
 The objective is in `kernels.group_descent`. As for one target, the working set only grows.
 """
 
+import contextlib
 from collections.abc import Iterator
 
 import numpy as np
 
 from fastla._checks import require_squares
 from fastla._solvers.conjugate_gradient import inner
-from fastla._solvers.descent_sources import padded
+from fastla._solvers.descent_sources import SparseColumns, padded
 from fastla._solvers.elastic_net import BUDGET, Certificate, columns_of, gap_tolerance, prefers_products
 from fastla._solvers.moments import require_range
+from fastla._solvers.operators import product
 from fastla._solvers.regression import Regression
 from fastla._solvers.roots import column_norms
 from fastla.kernels.coordinates import Terms
 from fastla.kernels.group_descent import Groups, group_descent, group_gap
 
 _FIRST_SET = 48
+_PATIENCE = 40  # epochs, beyond their own cost, after which Newton steps are tried
+_CALL_COST = 1e6  # the interpreter's share of those steps
+_LARGEST_NEWTON = 1500
+
+
+def _newton_step(gram: np.ndarray, b: np.ndarray, slope: np.ndarray, terms: Terms) -> np.ndarray:
+    """A change of the non-zero rows `b` that lowers the objective, or zeros. It ends where a row would turn back.
+
+    The Hessian is ``gram + diag(d)`` for each target, less d along each row's direction u: Woodbury's form.
+    """
+    sizes = column_norms(b.T)
+    u, d = b / sizes[:, None], terms.l1 / sizes
+    pull, matrix = slope - terms.l2 * b - terms.l1 * u, gram + np.diag(terms.l2 + d + 1e-12 * gram.diagonal())
+    inverse, root = np.linalg.inv(matrix), np.sqrt(d)
+    step = inverse @ pull
+    capacitance = (1 + 1e-13) * np.eye(len(b)) - inverse * (u @ u.T) * np.outer(root, root)
+    step += inverse @ (u * (root * np.linalg.solve(capacitance, root * (u * step).sum(axis=1)))[:, None])
+    shrinking = -(u * step).sum(axis=1) / sizes
+    first = int(shrinking.argmax())
+    changes = [step / max(shrinking[first], 1) / 4**halved for halved in (0, 0, 1, 2, 3)]
+    changes[0][first] = -b[first] if shrinking[first] >= 1 else changes[0][first]
+    for change in changes:
+        smooth = inner(change, (gram @ change + terms.l2 * change) / 2 - slope + terms.l2 * b)
+        if smooth + terms.l1 * (column_norms((b + change).T) - sizes).sum() < 0:
+            return change
+    return np.zeros_like(b)
 
 
 class GroupDescent:
@@ -63,13 +91,18 @@ class GroupDescent:
 
     def solve(self, l1: float, l2: float, tol: float, max_iter: int) -> Certificate:
         """Fit until the gap is within `gap_tolerance`, or for `max_iter` epochs."""
-        source, terms, epochs = self.source, Terms(l1, l2, False, self._total), 0
+        source, terms, epochs, tried = self.source, Terms(l1, l2, False, self._total), 0, 0
         bar, self._last_l1 = min(max(2 * l1 - self._last_l1, 0.9 * l1), l1), l1
         tolerance = self._tolerance(terms, tol)
         while True:
             if self._outside.any():
                 self._grow(bar)
-            most = min(max_iter - epochs, 1 + int(BUDGET / (self._r.size * len(self.features) + 1)))
+            cost = self._r.size * len(self.features) + 1  # of an epoch
+            patience = int(min(_PATIENCE + (len(self.features) ** 3 + _CALL_COST) / cost, 5 * _PATIENCE))
+            if epochs - tried >= patience:
+                self._take_newton_steps(terms)
+                tried = epochs
+            most = min(max_iter - epochs, 1 + int(BUDGET / cost), patience)
             job = source.dense, source.sparse, self.features, self._own, terms, self._r
             done, gap = group_descent(*job, 0.9 * tolerance, most)
             if self._outside.any():
@@ -78,6 +111,30 @@ class GroupDescent:
             epochs, bar, tolerance = epochs + done, l1, self._tolerance(terms, tol)
             if epochs >= max_iter or not gap > tolerance:
                 return Certificate(gap, tolerance, epochs)
+
+    def _take_newton_steps(self, terms: Terms) -> None:
+        """Descent zigzags between nearly parallel columns, such as any that are far from the origin."""
+        if not 1 < len(used := np.flatnonzero(self.values.any(axis=1))) <= _LARGEST_NEWTON:
+            return
+        source, before = self.source, self.values[used]
+        if isinstance(source, SparseColumns):
+            z = source.rows[self.features[used]]
+            gram = (z @ z.T).toarray()
+        else:
+            z = source.dense[used, : source.n]
+            gram = product(z, z.T)
+        b, slope = before.copy(), z @ self._r[:, : source.n].T
+        with np.errstate(all="ignore"), contextlib.suppress(np.linalg.LinAlgError):
+            for _ in range(min(8 + len(used), (_LARGEST_NEWTON // len(used)) ** 3)):  # a step drops one row at most
+                if not (live := b.any(axis=1)).any():
+                    break
+                change = _newton_step(gram[live][:, live], b[live], slope[live], terms)
+                b[live] += change
+                slope -= gram[:, live] @ change
+                if b[live].any(axis=1).all() and np.abs(change).max() <= 1e-6 * np.abs(b).max():
+                    break
+        self.values[used] = b
+        self._r[:, : source.n] -= (z.T @ (b - before)).T
 
     def _tolerance(self, terms: Terms, tol: float) -> float:
         def penalty() -> float:

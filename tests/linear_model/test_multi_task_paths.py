@@ -77,3 +77,21 @@ def test_what_cannot_be_done_is_named(rng):
         lasso_path(X, Y * 1e200)
     with pytest.warns(ConvergenceWarning, match="duality gap"):
         lasso_path(X, Y, max_iter=1)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("shape", [(300, 12, 2), (40, 150, 5)])
+@pytest.mark.parametrize("l1_ratio", [1, 0.5])
+def test_columns_far_from_the_origin_converge_by_default(rng, shape, store, l1_ratio):
+    X = rng.normal(size=shape[:2]) + 100
+    Y = X[:, :4] @ rng.normal(size=(4, shape[2])) + rng.normal(size=shape[::2])
+    alphas, coefs, _ = enet_path(store(X), Y, l1_ratio=l1_ratio, alphas=6, eps=1e-4)
+    for alpha, coef in zip(alphas * len(X), coefs.T, strict=True):
+        l1, l2, errors = alpha * l1_ratio, alpha * (1 - l1_ratio), Y - X @ coef
+        primal = np.square(errors).sum() / 2 + l1 * np.linalg.norm(coef, axis=1).sum() + l2 * np.square(coef).sum() / 2
+        scale = min(1, l1 / np.linalg.norm(X.T @ errors - l2 * coef, axis=1).max())
+        dual = scale * (errors * Y).sum() - scale**2 * (np.square(errors).sum() + l2 * np.square(coef).sum()) / 2
+        if l2:  # the residuals themselves are feasible too
+            beyond = np.maximum(np.linalg.norm(X.T @ errors, axis=1) - l1, 0)
+            dual = max(dual, (errors * (Y - errors / 2)).sum() - np.square(beyond).sum() / l2 / 2)
+        assert primal - dual <= 1e-4 * np.square(Y).sum()
