@@ -4,6 +4,7 @@ The objective is in `kernels.group_descent`. As for one target, the working set 
 """
 
 import contextlib
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -64,32 +65,37 @@ class GroupDescent:
             self._total = inner(self._y, self._y)
         require_range(np.array(self._total))
         require_squares(self._total, data.y_peaks, "y")
+        # Slopes are squared, so they may carry the units of X but not those of Y too.
+        self._unit = unit = 2.0 ** (math.frexp(self._total)[1] // 2)
+        self._y, self._total = self._y / unit, self._total / unit / unit
         self._r, self._outside = np.zeros((k, padded(source.n))), source.squares > 0
         self._r[:, : source.n], self.features = self._y, np.empty(0, np.int64)
         self._all = Groups(np.zeros((p, k)), self._slopes(), np.ascontiguousarray(source.squares))
         self._own = Groups(np.empty((0, k)), np.empty((0, k)), np.empty(0))
-        self.largest_l1 = self._last_l1 = float(column_norms(self._all.slope.T).max())
+        self._last_l1 = float(column_norms(self._all.slope.T).max())
+        self.largest_l1 = self._last_l1 * unit
         if coef is not None:
-            self._all.coef[self._outside] = coef[self._outside]
+            self._all.coef[self._outside] = coef[self._outside] / unit
             self._r[:, : source.n] -= data.design.forward(self._all.coef.T) * source.root
             self._admit(np.flatnonzero(self._all.coef.any(axis=1)))
         if p <= _FIRST_SET:
             self._admit(np.flatnonzero(self._outside))
 
     @property
-    def values(self) -> np.ndarray:
-        """The coefficients of `features`, as a view."""
+    def _values(self) -> np.ndarray:
+        """The coefficients of `features` for the scaled Y, as a view."""
         return self._own.coef
 
     def path(
         self, l1: np.ndarray, l2: np.ndarray, tol: float, max_iter: int
     ) -> Iterator[tuple[np.ndarray, Certificate]]:
         """For each of the decreasing penalties, the coefficients of `features` and their certificate."""
-        for pair in zip(l1, l2, strict=True):
-            certificate = self.solve(*pair, tol, max_iter)
-            yield self.values, certificate
+        unit = self._unit
+        for pair in zip(l1 / unit, l2, strict=True):
+            gap, tolerance, epochs = self._solve(*pair, tol, max_iter)
+            yield self._values * unit, Certificate(gap * unit * unit, tolerance * unit * unit, epochs)
 
-    def solve(self, l1: float, l2: float, tol: float, max_iter: int) -> Certificate:
+    def _solve(self, l1: float, l2: float, tol: float, max_iter: int) -> Certificate:
         """Fit until the gap is within `gap_tolerance`, or for `max_iter` epochs."""
         source, terms, epochs, tried = self.source, Terms(l1, l2, False, self._total), 0, 0
         bar, self._last_l1 = min(max(2 * l1 - self._last_l1, 0.9 * l1), l1), l1
@@ -106,7 +112,7 @@ class GroupDescent:
             job = source.dense, source.sparse, self.features, self._own, terms, self._r
             done, gap = group_descent(*job, 0.9 * tolerance, most)
             if self._outside.any():
-                self._all.coef[self.features], self._all.slope[...] = self.values, self._slopes()
+                self._all.coef[self.features], self._all.slope[...] = self._values, self._slopes()
                 gap = group_gap(self._all, terms, inner(self._r, self._r))
             epochs, bar, tolerance = epochs + done, l1, self._tolerance(terms, tol)
             if epochs >= max_iter or not gap > tolerance:
@@ -114,9 +120,9 @@ class GroupDescent:
 
     def _take_newton_steps(self, terms: Terms) -> None:
         """Descent zigzags between nearly parallel columns, such as any that are far from the origin."""
-        if not 1 < len(used := np.flatnonzero(self.values.any(axis=1))) <= _LARGEST_NEWTON:
+        if not 1 < len(used := np.flatnonzero(self._values.any(axis=1))) <= _LARGEST_NEWTON:
             return
-        source, before = self.source, self.values[used]
+        source, before = self.source, self._values[used]
         if isinstance(source, SparseColumns):
             z = source.rows[self.features[used]]
             gram = (z @ z.T).toarray()
@@ -133,12 +139,12 @@ class GroupDescent:
                 slope -= gram[:, live] @ change
                 if b[live].any(axis=1).all() and np.abs(change).max() <= 1e-6 * np.abs(b).max():
                     break
-        self.values[used] = b
+        self._values[used] = b
         self._r[:, : source.n] -= (z.T @ (b - before)).T
 
     def _tolerance(self, terms: Terms, tol: float) -> float:
         def penalty() -> float:
-            squares = np.einsum("jt,jt->j", self.values, self.values)
+            squares = np.einsum("jt,jt->j", self._values, self._values)
             return float(terms.l1 * np.sqrt(squares).sum() + terms.l2 * squares.sum() / 2)
 
         return gap_tolerance(tol, terms.total, inner(self._r, self._r), penalty)

@@ -54,7 +54,7 @@ def test_a_start_at_the_optimum_takes_one_epoch(rng, shape):
     assert_allclose(again, best, atol=1e-9)
 
 
-@pytest.mark.parametrize(("x_unit", "y_unit"), [(1e-60, 1), (1e40, 1e-50), (1, 1e100)])
+@pytest.mark.parametrize(("x_unit", "y_unit"), [(1e-60, 1), (1e40, 1e-50), (1, 1e100), (1e-100,) * 2, (1e100,) * 2])
 def test_units_change_nothing(rng, x_unit, y_unit):
     X, Y = problem(rng, 50, 60, 2)
     scaled = lasso_path(X * x_unit, Y * y_unit, alphas=4, eps=0.1, tol=1e-12)[1]
