@@ -104,11 +104,11 @@ class Labelled:
         if 0 < sizes.max() < 1e-140:
             raise ValueError("X is too small: its sums of squares underflow float64. Scale it up.")
         self.classes, self.varies = Classes(counts, totals, origins, offsets), sizes > 0
-        self._means = origins + offsets
 
     def residuals(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """These `rows` and `columns` of X, less the class means."""
-        centres, out = self._means.take(columns, axis=1), np.empty((len(rows), len(columns)))
+        centres = self.classes.origins.take(columns, axis=1) + self.classes.offsets.take(columns, axis=1)
+        out = np.empty((len(rows), len(columns)))
         launch(class_residuals, threads_for(2 * out.size), self.x, rows, columns, self.codes[rows], centres, out)
         return out
 
