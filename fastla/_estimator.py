@@ -212,7 +212,10 @@ def as_column(y: Any, n: int | None = None) -> np.ndarray:
 def class_labels(y: Any, n: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes, and each row's number among them."""
     y = as_column(y, n)
-    if (kind := y.dtype.kind) == "f":
+    if (kind := y.dtype.kind) == "i" and len(y) > 1000 and 0 <= y.min() <= y.max() < len(y):  # no sort is needed
+        present = np.bincount(y) > 0
+        return np.flatnonzero(present).astype(y.dtype), (np.cumsum(present) - 1).take(y)
+    if kind == "f":
         require_finite(y, "y")
     try:
         classes = np.unique(y)

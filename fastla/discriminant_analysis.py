@@ -28,6 +28,7 @@ from fastla._solvers.discriminant import (
     root_solver,
 )
 from fastla._solvers.operators import far_columns, product, project
+from fastla._solvers.softmax import softmax
 from fastla._solvers.svd import leading_signs
 
 __all__ = ["LinearDiscriminantAnalysis"]
@@ -329,25 +330,17 @@ class LinearDiscriminantAnalysis(
         scores = self._log_odds(X)[0]
         return self.classes_.take(scores[:, 0] > 0 if len(self.classes_) == 2 else scores.argmax(axis=1))
 
-    def _from_best(self, X: Any) -> np.ndarray:
-        """Each class's score less the best one's."""
+    def _softmax(self, X: Any, logs: bool) -> np.ndarray:
         scores, dtype = self._log_odds(X)
-        if len(self.classes_) == 2:
-            return np.minimum(np.hstack([-scores, scores]), 0).astype(dtype, copy=False)
-        scores -= np.take_along_axis(scores, scores.argmax(axis=1)[:, None], 1)
-        return scores.astype(dtype, copy=False)
+        return softmax(scores[:, 0] if len(self.classes_) == 2 else scores, logs).astype(dtype, copy=False)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each class's probability."""
-        odds = np.exp(self._from_best(X))
-        odds /= np.einsum("nc->n", odds)[:, None]
-        return odds
+        return self._softmax(X, False)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithm of `predict_proba`, also where that underflows."""
-        scores = self._from_best(X)
-        scores -= np.log(np.einsum("nc->n", np.exp(scores)))[:, None]
-        return scores
+        return self._softmax(X, True)
 
 
 def _require_enough(classes: Classes) -> None:

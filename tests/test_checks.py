@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from fastla._checks import as_sparse
+from fastla._estimator import class_labels
 
 
 @pytest.mark.parametrize("layout", ["csr", "csc"])
@@ -40,3 +41,11 @@ def test_broken_row_bounds_are_refused(indptr):
     matrix.indptr = np.array(indptr, matrix.indices.dtype)
     with pytest.raises(ValueError, match="X is not a valid sparse matrix"):
         as_sparse(matrix, "X")
+
+
+@pytest.mark.parametrize("n", [1000, 1001])
+@pytest.mark.parametrize("labels", [np.int8([127, 0, 5]), np.int64([-1, 1]), np.int32([3, 5000]), np.int64([1, 2])])
+def test_class_labels_are_those_of_unique(rng, n, labels):
+    y = rng.choice(labels, n)
+    for found, expected in zip(class_labels(y), np.unique(y, return_inverse=True), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)

@@ -12,6 +12,7 @@ from sklearn.utils.multiclass import type_of_target
 
 from fastla._checks import require_unmasked
 from fastla._estimator import class_labels, fit_method
+from fastla._solvers.softmax import softmax
 from fastla.neural_network._base import BaseMLP, has_stochastic_solver
 
 
@@ -164,12 +165,12 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the probability of each class or label, in the order of `classes_`."""
         z = self._logits(X)
-        return special.softmax(z, axis=1) if self.out_activation_ == "softmax" else special.expit(z)
+        return softmax(z) if self.out_activation_ == "softmax" else special.expit(z)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithm of `predict_proba`, which stays finite where the probability underflows."""
         z = self._logits(X)
-        return special.log_softmax(z, axis=1) if self.out_activation_ == "softmax" else special.log_expit(z)
+        return softmax(z, logs=True) if self.out_activation_ == "softmax" else special.log_expit(z)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

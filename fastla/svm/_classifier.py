@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import log_expit, log_softmax, softmax
+from scipy.special import log_expit
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils._param_validation import Hidden, StrOptions
@@ -13,6 +13,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from fastla._estimator import class_labels, fit_method, target_vector
+from fastla._solvers.softmax import softmax
 from fastla._solvers.svm.calibration import fit_sigmoid
 from fastla._solvers.svm.duals import Classes, Solution, classify
 from fastla._solvers.svm.precision import KernelData
@@ -132,22 +133,23 @@ class BaseSVC(ClassifierMixin, BaseSVM):
             return self.classes_.take(joined(scores)[:, 0] >= 0)
         return self.classes_.take(joined(piece.argmax(axis=1) for piece in scores))
 
-    def _log_odds(self, X: Any) -> np.ndarray:
+    def _log_scores(self, X: Any) -> np.ndarray:
+        """The logarithm of each class's sigmoid; for two classes, the log-odds."""
         scores = joined(self._scores(X, True))
         if self._sigmoids is None:
             raise NotFittedError("predict_proba is not available when fitted with probability=False")
         odds = -(scores * self._sigmoids[:, 0] + self._sigmoids[:, 1])
-        return np.hstack([-odds, odds]) if len(self.classes_) == 2 else odds
+        return odds[:, 0] if len(self.classes_) == 2 else log_expit(odds)
 
     @available_if(_has_probability)
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each class's calibrated probability. The likeliest class can differ from `predict`'s."""
-        return softmax(log_expit(self._log_odds(X)), axis=1)
+        return softmax(self._log_scores(X))
 
     @available_if(_has_probability)
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithm of `predict_proba`."""
-        return log_softmax(log_expit(self._log_odds(X)), axis=1)
+        return softmax(self._log_scores(X), logs=True)
 
 
 @documented
