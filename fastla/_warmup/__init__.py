@@ -1,5 +1,6 @@
 """Filling the disk cache ahead of time."""
 
+import itertools
 import warnings
 from collections.abc import Iterable
 
@@ -11,7 +12,7 @@ from fastla._checks import FLOAT32, FLOAT64
 from fastla._runtime import cache
 from fastla._runtime.team import compile_helpers
 from fastla._solvers.progress import progress
-from fastla._warmup.recipes import RECIPES, Sample
+from fastla._warmup.recipes import RECIPES, Sample, other_products
 
 
 def warmup(
@@ -49,7 +50,7 @@ def warmup(
         compile_helpers()
         for done, (name, kind) in enumerate(steps, 1):
             _require_saved()
-            for _ in RECIPES[name](name, Sample(kind, sparse)):
+            for _ in itertools.chain(RECIPES[name](name, Sample(kind, sparse)), other_products()):
                 pass
             report(done)
         _require_saved()

@@ -8,6 +8,9 @@ import numpy as np
 from scipy import sparse as sp
 
 import fastla
+from fastla._solvers.products import gram_matrix
+from fastla.kernels.gram import partial_grams
+from fastla.kernels.matmul import multiply_batch, multiply_small
 
 Results = Iterator[Any]
 Recipe = Callable[[str, "Sample"], Results]
@@ -60,15 +63,19 @@ def _used(model: Any, X: Any) -> Results:
             yield from map(getattr(model, method), (X, X[:1]))
 
 
-def _narrow_products(s: Sample) -> Results:
-    yield fastla.matmul(s.X[:, :4], s.X[:4, :5])
-    yield fastla.matmul(s.X.ravel(), s.X.ravel())
+def other_products() -> Results:
+    """Every routine of a product, in each dtype in which one has been taken: other sizes of input pick the others."""
+    taken = {signature[2].dtype.name for kernel in (multiply_batch, multiply_small) for signature in kernel.signatures}
+    for dtype in sorted(taken):
+        tall = np.ones((4200, 4), dtype)
+        yield fastla.matmul(tall, tall[:4]), fastla.matmul(tall.ravel(), tall.ravel())
+    for _, rows, *_, scratch in partial_grams.signatures:
+        yield gram_matrix(np.ones((4200, 4), rows[0].dtype.name), np.empty((4, 4)), dtype=np.dtype(scratch.dtype.name))
 
 
 @_recipe("matmul")
 def _matmul(name: str, s: Sample) -> Results:
     yield from (fastla.matmul(a, b) for a, b in ((s.X, s.X[:99].T), (s.X.T, s.X), (s.X, s.X[0]), (s.X, s.X[:3].T)))
-    yield from _narrow_products(s)
 
 
 @_recipe("gram")
@@ -89,7 +96,7 @@ def _least_squares(name: str, s: Sample) -> Results:
 
 @_recipe("svd")
 def _svd(name: str, s: Sample) -> Results:
-    for X in s.matrices() + s.spectra():
+    for X in [*s.matrices(), *s.spectra(), s.X[:, :4]]:
         yield fastla.svd(X, 2)
 
 
@@ -141,7 +148,6 @@ def _layers(name: str, s: Sample) -> Results:
     )
     yield fastla.linear_backward(s.normal(len(s.X), 48), s.X, weight, activation="relu")
     yield fastla.Linear(s.X.shape[1], 48, dtype=s.dtype, random_state=0).freeze()(s.X)
-    yield from _narrow_products(s)
 
 
 @_recipe("SGD", "Adam")
@@ -197,7 +203,7 @@ def _elastic_nets(name: str, s: Sample) -> Results:
 
 @_recipe("LogisticRegression")
 def _logistic(name: str, s: Sample) -> Results:
-    for X, y in s.problems(s.labels):
+    for X, y in [*s.problems(s.labels), (s.X[:90, :3], s.labels[:90])]:
         yield from _used(fastla.LogisticRegression().fit(X, y), X)
         yield from _used(fastla.LogisticRegression().fit(X, y > 0), X)
     if s.sparse:  # too many columns for a Hessian
@@ -215,6 +221,8 @@ def _discriminant(name: str, s: Sample) -> Results:
 def _components(name: str, s: Sample) -> Results:
     for X in [X for X, _ in s.problems(s.y)] + s.spectra():
         yield from _used(getattr(fastla, name)(2, random_state=0).fit(X), X)
+    for X in s.X, s.X[:1500].T:
+        yield from _used(getattr(fastla, name)(min(X.shape), random_state=0).fit(X), X)
 
 
 @_recipe("KernelPCA")

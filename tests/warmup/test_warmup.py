@@ -64,6 +64,23 @@ def test_a_warmup_on_one_thread_serves_a_process_with_several(python, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["Ridge", "PCA", "LogisticRegression"])
+def test_after_its_own_warmup_an_estimator_needs_no_other_kernel_at_any_size(python, name):
+    script = f"""
+        import fastla, numpy as np
+        from tests.warmup.test_warmup import entry_kernels
+        fastla.warmup("{name}", dtype="float32", sparse=False, verbose=False)
+        before = {{kernel: len(kernel.overloads) for kernel in entry_kernels()}}
+        for shape in (30, 3), (3000, 4), (20_000, 5), (10_000, 40), (60, 2000):
+            X, model = np.random.default_rng(0).random(shape, np.float32), fastla.{name}()
+            model.fit(X, np.arange(len(X)) % 3)
+            model.transform(X) if hasattr(model, "transform") else model.predict(X)
+        print([kernel.__name__ for kernel, count in before.items() if len(kernel.overloads) > count])
+    """
+    assert python(script) == "[]"
+
+
+@pytest.mark.slow
 def test_a_full_warmup_reaches_every_kernel_that_python_calls(python):
     script = """
         import fastla
