@@ -7,7 +7,7 @@ import numpy as np
 
 from fastla._runtime.machine import LINE_BYTES, NV, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
-from fastla._solvers.products import is_tiled, multiply, workspace
+from fastla._solvers.products import LONG_SUM, is_tiled, multiply, workspace
 from fastla.kernels.activation import (
     ACTIVATE,
     ACTIVATE_AND_SAVE,
@@ -74,7 +74,7 @@ def layer_forward(
     if not isinstance(x, np.ndarray):
         threads = threads_for((x.nnz + m) * n * size / VECTOR_BYTES)
         launch(sparse_layer_product, threads, to_csr(x), np.ascontiguousarray(w), out, e)
-    elif m <= _FEW and w.strides[0] == size:
+    elif m <= _FEW and k <= LONG_SUM and w.strides[0] == size:
         launch(layer_dots, threads_for(k * n * size * (m + 1) / 32), np.ascontiguousarray(x), w, out, e)
     elif m * k * n > _LITTLE and (panels is None or n <= _FEW) and not is_tiled(x, w, out):
         multiply(x, w, out)

@@ -29,6 +29,7 @@ Shape = tuple[int, ...]
 _NONE = np.empty(0)
 _NO_ROWS, _NO_COLUMNS = np.empty(0, np.int64), np.empty((0, 0))
 _CHUNK = 4096  # terms summed in the input's precision; such sums are added in float64
+LONG_SUM = 1 << 18  # terms beyond which a product keeps its digits by such chunks, even at the cost of more launches
 _SPLIT_CELLS = 1 << 14  # an output this small is too little to share among threads, so the sums are split
 _PARTIAL_BYTES = 4 << 20
 _TASK_CYCLES = 40_000  # the least work that repays a chunk of its own
@@ -69,6 +70,10 @@ def multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
 
     `c` shares no memory with the others, and is contiguous along one of its last two axes.
     """
+    if c.ndim > 2 and a.shape[-1] > LONG_SUM:
+        for operands in zip(a, b, c, strict=True):
+            multiply(*operands)
+        return None
     method, turn, cycles, space, axes, chunk = _plan(c.shape, a.shape[-1], a.strides, b.strides, c.strides, c.itemsize)
     if batched := c.ndim > 2:
         first = (0,) * (c.ndim - 2)

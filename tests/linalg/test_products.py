@@ -110,6 +110,11 @@ def test_any_layout(rng, dtype, layout, m, n, k):
     assert_product(matmul(a, b), a, b)
 
 
+def test_a_batch_of_very_long_sums_keeps_its_digits(rng):
+    a, b = rng.random((2, 1, 1, 1 << 22), np.float32), rng.random((2, 1 << 22, 1), np.float32)
+    assert_allclose(matmul(a, b), a.astype(np.float64) @ b, rtol=1e-6)
+
+
 def test_broadcast_strides(rng):
     a, b = np.broadcast_to(rng.normal(size=80), (60, 80)), np.broadcast_to(rng.normal(size=(80, 1)), (80, 70))
     assert_product(matmul(a, b), a, b)

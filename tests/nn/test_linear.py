@@ -162,3 +162,8 @@ def test_bad_arguments(call, message):
 def test_a_vector_is_one_row(rng):
     x, weight = rng.normal(size=9), rng.normal(size=(7, 9))
     close(linear(x, weight, weight[:, 0]), weight @ x + weight[:, 0])
+
+
+def test_a_very_long_row_keeps_its_digits(rng):
+    x, weight = rng.random((1, 1 << 22), np.float32), rng.random((2, 1 << 22), np.float32)
+    close(linear(x, weight), x.astype(np.float64) @ weight.T, ulps=8)
