@@ -103,5 +103,6 @@ def layer_backward(
     dx, dw, db = np.empty(x.shape, x.dtype), np.empty(weight.shape, x.dtype), np.empty((1, len(weight)), x.dtype)
     multiply(grad, weight, dx)
     multiply(grad.T, x, dw)
-    multiply(np.ndarray((1, len(x)), x.dtype, _ONE[x.itemsize], 0, (0, 0)), grad, db)
+    ones = np.ndarray((1, len(x)), x.dtype, _ONE[x.itemsize], strides=(0, 0))  # `np.broadcast_to` takes microseconds
+    multiply(ones, grad, db)
     return dx, dw, db[0]
