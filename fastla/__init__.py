@@ -6,7 +6,7 @@ Every public name is reachable as ``fastla.NAME``, and its module is imported on
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _EXPORTS = {
     "_runtime.threads": ["get_num_threads", "num_threads", "set_num_threads"],
