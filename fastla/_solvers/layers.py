@@ -1,13 +1,12 @@
 """Plans for the products of a layer, on checked arrays of one dtype."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from fastla._runtime.machine import LINE_BYTES, NV, VECTOR_BYTES
+from fastla._runtime.machine import NV, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
-from fastla._solvers.products import LONG_SUM, is_tiled, multiply, workspace
+from fastla._solvers.products import LONG_SUM, aligned_zeros, is_tiled, multiply, workspace
 from fastla.kernels.activation import (
     ACTIVATE,
     ACTIVATE_AND_SAVE,
@@ -34,13 +33,6 @@ _LITTLE = 1 << 16  # multiplications up to which no other routine repays a secon
 def product_cycles(m: int, k: int, n: int, itemsize: int) -> float:
     """Roughly the time of a layer's product on one core."""
     return (m * k * (n + 4) / (2 * VECTOR_BYTES) + (k * n + 4 * m * n) / 16) * itemsize
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Zeros that start on a cache line."""
-    size = math.prod(shape)
-    space = np.zeros(size + LINE_BYTES, dtype)
-    return space[-space.ctypes.data % LINE_BYTES // dtype.itemsize :][:size].reshape(shape)
 
 
 def packed_weights(weight: np.ndarray) -> np.ndarray:

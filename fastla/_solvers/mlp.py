@@ -11,7 +11,8 @@ from fastla._runtime.blas import single_blas_thread
 from fastla._runtime.machine import LINE_BYTES, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
 from fastla._runtime.threads import MAX_THREADS
-from fastla._solvers.layers import aligned_zeros, layer_forward, product_cycles
+from fastla._solvers.layers import layer_forward, product_cycles
+from fastla._solvers.products import aligned_zeros
 from fastla._solvers.sources import compressed, sample_rows
 from fastla.kernels.activation import IDENTITY
 from fastla.kernels.mlp import (

@@ -16,8 +16,8 @@ from fastla._runtime.machine import LINE_BYTES, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
 from fastla._solvers.operators import (
     Operator,
-    aligned_zeros,
     padded,
+    padded_zeros,
     product,
     residual_energy,
     row_bounds,
@@ -109,7 +109,7 @@ class _Side:
         (self.n, self.k), self.dtype, self.penalty = start.shape, start.dtype, penalty
         height = TILE_BYTES // start.itemsize
         tiles = -(-self.n // height)
-        self.plain, self.ahead, self.right = (aligned_zeros(tiles * height, self.k, self.dtype) for _ in range(3))
+        self.plain, self.ahead, self.right = (padded_zeros(tiles * height, self.k, self.dtype) for _ in range(3))
         self.plain[: self.n, : self.k] = self.ahead[: self.n, : self.k] = start
         self.restless, width = np.empty(tiles * height, self.dtype), self.plain.shape[1]
         self.chunk = height * max(-(-tiles // max(2, min(256, (1 << 20) // self.k**2))), min(8, 1 + tiles // 16))

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from fastla._checks import FLOAT32, FLOAT64, is_sparse, require_finite
-from fastla._runtime.machine import LINE_BYTES, VECTOR_BYTES
+from fastla._runtime.machine import VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
 from fastla._solvers.conjugate_gradient import UNTHREADED_SIZE, combination
 from fastla._solvers.entries import group
-from fastla._solvers.products import multiply
+from fastla._solvers.products import aligned_zeros, multiply
 from fastla.kernels.rows import copy_to_rows
 from fastla.kernels.sparse import to_csr
 from fastla.kernels.sparse_product import sparse_product
@@ -49,19 +49,17 @@ def transpose_into(a: np.ndarray, out: np.ndarray) -> np.ndarray:
     return out
 
 
-def aligned_zeros(rows: int, columns: int, dtype: np.dtype) -> np.ndarray:
+def padded_zeros(rows: int, columns: int, dtype: np.dtype) -> np.ndarray:
     """A matrix that starts a cache line, with its columns rounded up to whole vectors."""
     step = VECTOR_BYTES // dtype.itemsize
-    size = rows * -(-columns // step) * step
-    flat = np.zeros(size + LINE_BYTES, dtype)
-    return flat[-flat.ctypes.data % LINE_BYTES // dtype.itemsize :][:size].reshape(rows, -1)
+    return aligned_zeros((rows, -(-columns // step) * step), dtype)
 
 
 def padded(a: np.ndarray) -> np.ndarray:
-    """`a` laid out as by `aligned_zeros`; a copy unless it already is."""
+    """`a` laid out as by `padded_zeros`; a copy unless it already is."""
     if a.flags.c_contiguous and a.shape[1] * a.itemsize % VECTOR_BYTES == 0 == a.ctypes.data % VECTOR_BYTES:
         return a
-    out = aligned_zeros(len(a), a.shape[1], a.dtype)
+    out = padded_zeros(len(a), a.shape[1], a.dtype)
     out[:, : a.shape[1]] = a
     return out
 

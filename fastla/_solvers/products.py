@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastla._runtime.machine import KC, MACHINE, MR, NV, VECTOR_BYTES
+from fastla._runtime.machine import KC, LINE_BYTES, MACHINE, MR, NV, VECTOR_BYTES
 from fastla._runtime.team import launch, threads_for
 from fastla.kernels.centring import MEAN, OFFSET, ORIGIN, VARIANCE, column_statistics, remove_rounding
 from fastla.kernels.gram import Rows, add_partials, gram_workspace_size, mirror, partial_grams
@@ -23,6 +23,7 @@ from fastla.kernels.matmul import (
     rows_workspace_size,
 )
 from fastla.kernels.product import FAR_BYTES, NEAR_BYTES, PANEL_DEPTH, SHORT, STREAMS, workspace_size
+from fastla.kernels.thin import SPAN, THIN, multiply_thin
 
 Shape = tuple[int, ...]
 
@@ -37,6 +38,7 @@ _MANY, _TALL = 16, 2048  # items of a batch, or rows of A, that repay compiling 
 _EAGER = 1.5  # a second core also brings a second cache, so it pays sooner than the cycles say
 _FEW = 256  # the most rows of A that meet an unpacked B
 _LARGE, _MOST_KEPT = 1 << 13, 4 << 20  # elements from which scratch is kept between calls, and its most bytes
+_ACROSS, _DOWN = -1, -2  # the methods of `multiply_thin`
 _kept = threading.local()
 
 
@@ -52,6 +54,13 @@ def workspace(workers: int, space: int, dtype: np.dtype) -> np.ndarray:
     if len(getattr(_kept, "bytes", ())) < size:
         _kept.bytes = np.empty(-(-size // 8) * 8, np.uint8)
     return np.ndarray((workers, space), dtype, _kept.bytes, len(_kept.bytes) - size)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Zeros that start on a cache line."""
+    size = math.prod(shape)
+    space = np.zeros(size + LINE_BYTES, dtype)
+    return space[-space.ctypes.data % LINE_BYTES // dtype.itemsize :][:size].reshape(shape)
 
 
 class Plan(NamedTuple):
@@ -81,6 +90,12 @@ def multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
     if turn:
         a, b, c = b.T, a.T, c.T
     threads = threads_for(cycles)
+    if method == _ACROSS:
+        return launch(multiply_thin, threads, a, np.ascontiguousarray(b), c, False)
+    if method == _DOWN:
+        partials = np.empty((-(-len(b) // SPAN), b.shape[1]), c.dtype)
+        launch(multiply_thin, threads, b, a, partials, True)
+        return add_chunks(partials, c)
     if method == SMALL:
         return launch(multiply_small, threads, a, b if batched else np.ascontiguousarray(b), c, axes)
     if method == DOTS and b.strides[0] != b.itemsize and not batched:
@@ -103,6 +118,9 @@ def is_tiled(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> bool:
 def _plan(shape: Shape, k: int, a: Shape, b: Shape, c: Shape, size: int) -> Plan:
     """The quickest way to a product, from the shape of C, the depth, the three sets of strides and the item size."""
     *batch, m, n = shape
+    for turn, view in enumerate([] if batch else [(m, n, a, b, c), (n, m, b[::-1], a[::-1], c[::-1])]):
+        if (thin := _thin_method(*view, k, size)) is not None:
+            return Plan(thin, bool(turn), max(m, n, k) * size / 4, 0, _NO_ROWS, 0)
     # Whether each matrix is contiguous down its columns, and along its rows.
     left, right, out = (
         (x[-2] == size or rows == 1, x[-1] == size or columns == 1)
@@ -124,6 +142,13 @@ def _plan(shape: Shape, k: int, a: Shape, b: Shape, c: Shape, size: int) -> Plan
     axes = axes or [[items, 0, 0, m * n]]
     space = workspace_size(n, k, size) if method == TILES else rows_workspace_size(m, n, size) if method == ROWS else 0
     return Plan(method, bool(turn), _EAGER * items * cycles, space, np.array(axes[::-1], np.int64), chunk)
+
+
+def _thin_method(m: int, n: int, a: Shape, b: Shape, c: Shape, k: int, size: int) -> int | None:
+    """Which product of `multiply_thin` this is, if any."""
+    if n == 1 and m >= _TALL and 2 <= k <= THIN and a == (k * size, size) and c[0] == size:
+        return _ACROSS
+    return _DOWN if m == 1 and k >= _TALL and 2 <= n <= THIN and b == (n * size, size) and a[1] == size else None
 
 
 def _costs(m: int, n: int, a: Shape, b: Shape, c: Shape, k: int, size: int, items: int) -> Iterator[tuple[int, float]]:

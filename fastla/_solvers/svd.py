@@ -20,7 +20,7 @@ from fastla._solvers.design import column_statistics
 from fastla._solvers.factored import as_factor
 from fastla._solvers.lanczos import ROUGH, Eigenpairs, Symmetric, dense_eigenpairs, lanczos, suits_lanczos
 from fastla._solvers.moments import EPSILON, Factor, Moments, moments, underflows
-from fastla._solvers.operators import FAR, Operator, aligned_zeros, product, rescaled, residual_energy, transpose_into
+from fastla._solvers.operators import FAR, Operator, padded_zeros, product, rescaled, residual_energy, transpose_into
 from fastla._solvers.products import gram_matrix
 from fastla._solvers.regression import Regression
 from fastla._solvers.small import small_svd
@@ -291,7 +291,7 @@ def _squared(a: Operator, k: int) -> Symmetric:
 
     @cache
     def buffers(width: int) -> list[np.ndarray]:
-        return [aligned_zeros(length, width, a.dtype) for length in sorted(a.shape)]
+        return [padded_zeros(length, width, a.dtype) for length in sorted(a.shape)]
 
     def sparse_times(v: np.ndarray) -> np.ndarray:
         """The factors are kept in the layout that the kernel reads, which saves it a copy of each."""

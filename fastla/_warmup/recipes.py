@@ -68,7 +68,7 @@ def other_products() -> Results:
     taken = {signature[2].dtype.name for kernel in (multiply_batch, multiply_small) for signature in kernel.signatures}
     for dtype in sorted(taken):
         tall = np.ones((4200, 4), dtype)
-        yield fastla.matmul(tall, tall[:4]), fastla.matmul(tall.ravel(), tall.ravel())
+        yield fastla.matmul(tall, tall[:4]), fastla.matmul(tall, tall[0]), fastla.matmul(tall.ravel(), tall.ravel())
     for _, rows, *_, scratch in partial_grams.signatures:
         yield gram_matrix(np.ones((4200, 4), rows[0].dtype.name), np.empty((4, 4)), dtype=np.dtype(scratch.dtype.name))
 

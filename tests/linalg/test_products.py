@@ -206,3 +206,13 @@ def test_thread_count_changes_no_bit(rng, dtype):
             results.append([gram(X, center=True), *(matmul(a, b) for a, b in pairs)])
     for other in results[1:]:
         assert all(map(np.array_equal, results[0], other))
+
+
+@pytest.mark.parametrize("rows", [2047, 2048, 16_384, 16_385, 40_003])
+@pytest.mark.parametrize("columns", [1, 2, 3, 4, 5])
+def test_a_vector_with_a_tall_and_thin_matrix(rng, dtype, rows, columns):
+    A, u, v = (rng.uniform(1, 2, shape).astype(dtype) for shape in [(rows, columns), rows, 2 * columns])
+    for a, b in (A, v[::2]), (v[:columns], A.T), (u, A), (A.T, u), (u[::-1], A), (A[::-1], v[::2]):
+        assert_allclose(matmul(a, b), a.astype(np.longdouble) @ b, rtol=30 * np.finfo(dtype).eps)
+    A[-1, -1] = np.nan
+    assert np.isnan(matmul(u, A)).sum() == np.isnan(matmul(A, v[::2])).sum() == 1
