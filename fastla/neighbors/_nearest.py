@@ -107,6 +107,8 @@ class NearestNeighbors(BaseEstimator):
         return self._valid(x)
 
     def _index(self) -> Index:
+        if self._fit_X.shape != (self.n_samples_fit_, self.n_features_in_):
+            raise ValueError(f"n_samples_fit_ and n_features_in_ must be the shape of the fit, {self._fit_X.shape}.")
         if not self._trees:
             leaf_size = 0 if self.algorithm == "brute" else self.leaf_size
             self._trees.append(Index(self._fit_X, self.effective_metric_, self.effective_metric_params_, leaf_size))
